@@ -1,0 +1,1 @@
+//! Make for work that is judged by its rows.

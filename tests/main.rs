@@ -1,0 +1,1 @@
+//! Every test that runs the real binary, in one target so that it links once.
