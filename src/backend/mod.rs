@@ -1,0 +1,133 @@
+//! The seam to SQL engines. Only the modules below it touch a driver.
+
+pub mod duckdb;
+
+use std::{path::PathBuf, sync::Arc};
+
+use crate::rows::{Column, Row, Shape, Table};
+
+/// The most cells that one result may hold in memory. Larger ones are streamed or written to a file.
+pub const MAX_RESULT_CELLS: usize = 50_000_000;
+
+/// An engine that tests and jobs can run on.
+pub trait Backend: Send + Sync {
+    /// The engine's name, as in `# backends:` and `onlyif`.
+    fn kind(&self) -> &'static str;
+
+    /// The engine's version and the settings that can change a result; part of every key.
+    fn identity(&self) -> String;
+
+    /// A file whose contents every database starts from.
+    fn seed_file(&self) -> Option<&str> {
+        None
+    }
+
+    /// A database that nobody else sees, removed when dropped.
+    fn open(&self, options: &OpenOptions) -> Result<Box<dyn Database>, EngineError>;
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct OpenOptions {
+    /// The caller promises not to write, which spares a copy of the seed.
+    pub only_reads: bool,
+    /// Give each query one thread, because the caller runs many at once.
+    pub single_threaded: bool,
+    pub storage: Storage,
+    /// Settings to start with, by the engine's names.
+    pub settings: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Storage {
+    /// The backend's own starting contents.
+    #[default]
+    Seeded,
+    Empty,
+    /// This very file, for engines that have files.
+    File {
+        path: PathBuf,
+        read_only: bool,
+    },
+}
+
+pub trait Database: Send + Sync {
+    fn connect(&self) -> Result<Box<dyn Connection>, EngineError>;
+}
+
+/// How the cells of a result are wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cells {
+    Typed,
+    /// `Text` or `Null`: the engine's own cast to text, under the session's settings.
+    EngineText,
+    /// Run to the end and deliver nothing.
+    Discard,
+}
+
+/// Each statement delivers one `Start` and then its rows.
+pub enum Delivery {
+    Start(Vec<Column>, Shape),
+    Rows(Vec<Row>),
+}
+
+/// Stops whatever its connection is running, from any thread.
+pub type Interrupter = Arc<dyn Fn() + Send + Sync>;
+
+pub trait Connection: Send {
+    /// Runs one or more statements, handing over rows in batches as they come.
+    fn stream(
+        &mut self,
+        sql: &str,
+        cells: Cells,
+        receive: &mut dyn FnMut(Delivery) -> Result<(), EngineError>,
+    ) -> Result<(), EngineError>;
+
+    fn interrupter(&self) -> Interrupter;
+
+    fn execute(&mut self, sql: &str) -> Result<(), EngineError> {
+        self.stream(sql, Cells::Discard, &mut |_| Ok(()))
+    }
+
+    /// One table for each statement.
+    fn query_each(&mut self, sql: &str, cells: Cells) -> Result<Vec<Table>, EngineError> {
+        let (mut tables, mut held) = (Vec::<Table>::new(), 0);
+        self.stream(sql, cells, &mut |delivery| {
+            match (delivery, tables.last_mut()) {
+                (Delivery::Start(columns, shape), _) => {
+                    tables.push(Table { columns, rows: Vec::new(), shape })
+                }
+                (Delivery::Rows(rows), Some(table)) => {
+                    held += rows.len() * table.columns.len();
+                    table.rows.extend(rows);
+                }
+                (Delivery::Rows(_), None) => {}
+            }
+            if held > MAX_RESULT_CELLS {
+                return Err(EngineError::new(format!(
+                    "the result has more than {MAX_RESULT_CELLS} cells; aggregate it or write it to a file"
+                )));
+            }
+            Ok(())
+        })?;
+        Ok(tables)
+    }
+
+    /// The typed result of the last statement.
+    fn query(&mut self, sql: &str) -> Result<Table, EngineError> {
+        Ok(self.query_each(sql, Cells::Typed)?.pop().unwrap_or_default())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct EngineError {
+    pub message: String,
+    /// The five-character code, from engines that have one.
+    pub sqlstate: Option<String>,
+}
+
+impl EngineError {
+    pub fn new(message: impl Into<String>) -> Self {
+        EngineError { message: message.into(), sqlstate: None }
+    }
+}

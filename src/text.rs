@@ -1,0 +1,57 @@
+//! Small pieces of wording and quoting that every layer needs.
+
+/// The candidate that `name` is most likely a slip for, if any is close.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let tolerance = (name.chars().count() / 3).max(1) + 1;
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= tolerance * 4)
+        .map(|candidate| (strsim::damerau_levenshtein(&name, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= tolerance && *distance < name.chars().count().max(2))
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// The tail of an "unknown name" message: the nearest candidate, or the first few.
+pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 12;
+    let mut candidates: Vec<&str> = candidates.into_iter().collect();
+    if let Some(near) = nearest(name, candidates.iter().copied()) {
+        return format!("; did you mean `{near}`?");
+    }
+    candidates.sort_unstable();
+    candidates.dedup();
+    match candidates.len() {
+        0 => String::new(),
+        1..=SHOWN => format!("; available: {}", candidates.join(", ")),
+        count => format!("; available: {} and {} more", candidates[..SHOWN].join(", "), count - SHOWN),
+    }
+}
+
+/// `1 row`, `2 rows`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A standard SQL string literal.
+pub fn sql_string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// A standard SQL quoted identifier.
+pub fn sql_identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_a_near_name_or_lists_the_choices() {
+        assert_eq!(suggest("totls", ["joined", "totals"]), "; did you mean `totals`?");
+        assert_eq!(suggest("zebra", ["totals", "joined"]), "; available: joined, totals");
+        assert_eq!(suggest("zebra", []), "");
+    }
+}
