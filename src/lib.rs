@@ -1,5 +1,9 @@
 //! Make for work that is judged by its rows.
 
 pub mod backend;
+pub mod cache;
+pub mod graph;
 pub mod rows;
+pub mod shell;
+pub mod sql_target;
 pub mod text;

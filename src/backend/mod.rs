@@ -1,9 +1,16 @@
 //! The seam to SQL engines. Only the modules below it touch a driver.
 
 pub mod duckdb;
+mod effects;
+mod engine;
+pub mod tokens;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use self::{
+    effects::{Effects, Reads, SCRATCH, UNKNOWN},
+    engine::Engine,
+};
 use crate::rows::{Column, Row, Shape, Table};
 
 /// The most cells that one result may hold in memory. Larger ones are streamed or written to a file.
@@ -20,6 +27,11 @@ pub trait Backend: Send + Sync {
     /// A file whose contents every database starts from.
     fn seed_file(&self) -> Option<&str> {
         None
+    }
+
+    /// The SQL of the seed's views and macros, which may read files that no test mentions.
+    fn seed_definitions(&self) -> Result<String, EngineError> {
+        Ok(String::new())
     }
 
     /// A database that nobody else sees, removed when dropped.

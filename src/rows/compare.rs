@@ -105,6 +105,22 @@ pub fn same_decimal(a: &str, b: &str) -> bool {
     exact_number(a).is_some_and(|a| Some(a) == exact_number(b))
 }
 
+/// Whether `expected`, rounded half away from zero to `scale` places as a SQL cast would, is `actual`.
+pub fn rounds_to(expected: &str, scale: u32, actual: &str) -> bool {
+    let Some((negative, digits, power)) = exact_number(expected) else { return false };
+    let excess = -power - i64::from(scale);
+    if excess <= 0 {
+        return same_decimal(expected, actual);
+    }
+    let Ok(kept) = usize::try_from(digits.len() as i64 - excess) else { return same_decimal("0", actual) };
+    let carry = u128::from(digits.as_bytes()[kept] >= b'5');
+    let rounded =
+        format!("0{}", &digits[..kept]).parse::<u128>().ok().and_then(|kept| kept.checked_add(carry));
+    rounded.is_some_and(|units| {
+        same_decimal(&format!("{}{units}e-{scale}", if negative { "-" } else { "" }), actual)
+    })
+}
+
 /// Sign, significant digits and the power of ten of the last one.
 fn exact_number(text: &str) -> Option<(bool, String, i64)> {
     let negative = text.starts_with('-');
@@ -136,6 +152,12 @@ mod tests {
         assert!(!cell_matches("9007199254740992", &Value::Int(9007199254740993)));
         assert!(!cell_matches("10", &Value::Int(100)));
         assert!(!cell_matches("1.0", &Value::Text("1".into())));
+    }
+
+    #[test]
+    fn excess_digits_round_like_a_cast() {
+        assert!(rounds_to("1.005", 2, "1.01") && rounds_to("-0.5", 0, "-1") && rounds_to("0.004", 1, "0.0"));
+        assert!(!rounds_to("1.004", 2, "1.01") && !rounds_to("2", 0, "1"));
     }
 
     #[test]

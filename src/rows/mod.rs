@@ -4,7 +4,7 @@ mod compare;
 mod diff;
 mod value;
 
-pub use compare::{cell_matches, rows_match, same_decimal};
+pub use compare::{cell_matches, rounds_to, rows_match, same_decimal};
 pub use diff::diff_lines;
 pub use value::Value;
 

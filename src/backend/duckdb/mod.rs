@@ -21,13 +21,14 @@ use self::{
 use super::{Backend, Connection, Database, EngineError, OpenOptions, Storage};
 
 /// Settings that are fixed, or costly to change, once an instance runs. The rest need a running one.
-const START_SETTINGS: [&str; 8] = [
+const START_SETTINGS: [&str; 9] = [
     "access_mode",
     "allow_community_extensions",
     "allow_unsigned_extensions",
     "autoinstall_known_extensions",
     "autoload_known_extensions",
     "custom_user_agent",
+    "storage_compatibility_version",
     "temp_directory",
     "threads",
 ];
@@ -44,6 +45,14 @@ pub fn version() -> String {
     out!(duckdb_v2_library_version() -> sys::duckdb_v2_str).map(ffi::to_string).unwrap_or_default()
 }
 
+/// The files that `LOAD name` could load. There are none for an extension that is built in.
+pub fn installed_extension(name: &str) -> Vec<String> {
+    let Some(home) = dirs::home_dir() else { return Vec::new() };
+    let platforms =
+        fs::read_dir(home.join(".duckdb/extensions").join(version())).into_iter().flatten().flatten();
+    platforms.map(|platform| format!("{}/{name}.duckdb_extension", platform.path().display())).collect()
+}
+
 impl Backend for DuckDb {
     fn kind(&self) -> &'static str {
         "duckdb"
@@ -55,6 +64,15 @@ impl Backend for DuckDb {
 
     fn seed_file(&self) -> Option<&str> {
         self.path.as_deref()
+    }
+
+    fn seed_definitions(&self) -> Result<String, EngineError> {
+        let sql = "SELECT sql FROM duckdb_views() WHERE NOT internal UNION ALL
+                   SELECT 'CREATE MACRO m() AS ' || macro_definition FROM duckdb_functions()
+                   WHERE NOT internal AND macro_definition IS NOT NULL";
+        let table =
+            self.open(&OpenOptions { only_reads: true, ..OpenOptions::default() })?.connect()?.query(sql)?;
+        Ok(table.rows.iter().flatten().map(|definition| format!("{definition};\n")).collect())
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Database>, EngineError> {

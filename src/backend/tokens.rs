@@ -1,0 +1,121 @@
+//! Just enough of SQL's lexical rules to tell words from strings and comments. It accepts any text.
+
+use std::ops::Range;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A keyword, a bare name or a number.
+    Word,
+    QuotedName,
+    Text,
+    /// One byte of punctuation.
+    Mark(u8),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Token<'a> {
+    pub kind: Kind,
+    /// As written, quotes included.
+    pub source: &'a str,
+    pub start: usize,
+}
+
+impl Token<'_> {
+    pub fn is_word(&self, word: &str) -> bool {
+        self.kind == Kind::Word && self.source.eq_ignore_ascii_case(word)
+    }
+
+    pub fn is_mark(&self, mark: u8) -> bool {
+        self.kind == Kind::Mark(mark)
+    }
+
+    /// Without its quotes.
+    pub fn value(&self) -> String {
+        let source = self.source;
+        let inner =
+            |open: usize, close: usize| source.get(open..source.len().saturating_sub(close)).unwrap_or("");
+        match (self.kind, source.as_bytes()[0]) {
+            (Kind::QuotedName, _) => inner(1, 1).replace("\"\"", "\""),
+            (Kind::Text, b'\'') => inner(1, 1).replace("''", "'"),
+            (Kind::Text, b'$') => dollar_tag(source).map_or("", |tag| inner(tag.len(), tag.len())).to_owned(),
+            (Kind::Text, _) => inner(2, 1).replace("''", "'"),
+            _ => source.to_owned(),
+        }
+    }
+}
+
+pub fn tokenize(sql: &str) -> Vec<Token<'_>> {
+    let bytes = sql.as_bytes();
+    let mut tokens = Vec::with_capacity(sql.len() / 4);
+    let mut start = 0;
+    while let Some(&first) = bytes.get(start) {
+        let rest = &bytes[start..];
+        let (kind, length) = match (first, rest.get(1)) {
+            _ if first.is_ascii_whitespace() => (None, 1),
+            (b'-', Some(b'-')) => (None, memchr::memchr(b'\n', rest).unwrap_or(rest.len())),
+            (b'/', Some(b'*')) => (None, block_comment(rest)),
+            (b'\'', _) => (Some(Kind::Text), quoted(rest, false)),
+            (b'e' | b'E', Some(b'\'')) => (Some(Kind::Text), 1 + quoted(&rest[1..], true)),
+            (b'"', _) => (Some(Kind::QuotedName), quoted(rest, false)),
+            (b'$', _) if let Some(tag) = dollar_tag(&sql[start..]) => {
+                let body = memchr::memmem::find(&rest[tag.len()..], tag.as_bytes());
+                (Some(Kind::Text), body.map_or(rest.len(), |body| body + 2 * tag.len()))
+            }
+            _ if in_word(first) => (Some(Kind::Word), rest.iter().take_while(|byte| in_word(**byte)).count()),
+            _ => (Some(Kind::Mark(first)), 1),
+        };
+        tokens.extend(kind.map(|kind| Token { kind, source: &sql[start..start + length], start }));
+        start += length;
+    }
+    tokens
+}
+
+/// The tokens of each statement that has any.
+pub fn statements<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t [Token<'a>]> {
+    tokens.split(|token| token.is_mark(b';')).filter(|statement| !statement.is_empty())
+}
+
+/// Where these tokens stand in their text.
+pub fn span(tokens: &[Token]) -> Range<usize> {
+    tokens
+        .first()
+        .zip(tokens.last())
+        .map_or(0..0, |(first, last)| first.start..last.start + last.source.len())
+}
+
+fn in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
+}
+
+fn quoted(text: &[u8], backslashes: bool) -> usize {
+    let (quote, mut at) = (text[0], 1);
+    while let Some(&byte) = text.get(at) {
+        at += match byte {
+            b'\\' if backslashes => 2,
+            _ if byte != quote => 1,
+            _ if text.get(at + 1) == Some(&quote) => 2,
+            _ => return at + 1,
+        };
+    }
+    text.len()
+}
+
+fn block_comment(text: &[u8]) -> usize {
+    let (mut depth, mut at) = (0, 0);
+    while let Some(pair) = text.get(at..at + 2) {
+        match pair {
+            b"/*" => (depth, at) = (depth + 1, at + 2),
+            b"*/" if depth == 1 => return at + 2,
+            b"*/" => (depth, at) = (depth - 1, at + 2),
+            _ => at += 1,
+        }
+    }
+    text.len()
+}
+
+/// The `$$` or `$tag$` that `text` starts with.
+fn dollar_tag(text: &str) -> Option<&str> {
+    let name = text[1..].bytes().take_while(|byte| in_word(*byte)).count();
+    let is_parameter = text[1..].starts_with(|first: char| first.is_ascii_digit());
+    (text[1 + name..].starts_with('$') && !is_parameter).then(|| &text[..name + 2])
+}

@@ -1,0 +1,269 @@
+//! The digests of files, remembered under their stat so that an unchanged file is not read again.
+
+use std::{
+    fs::{self, File, Metadata},
+    hash::BuildHasher,
+    io,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use rayon::prelude::*;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Digest,
+    log::{Batch, Log, records},
+};
+
+const SHARDS: usize = 32;
+/// Waiting out a file's youth is cheaper than reading one of this size twice.
+const WORTH_WAITING_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Stat {
+    size: u64,
+    #[serde(with = "postcard::fixint::le")]
+    modified: i64,
+    /// Unlike the modification time, no program can set this back.
+    #[serde(with = "postcard::fixint::le")]
+    changed: i64,
+    inode: u64,
+    executable: bool,
+}
+
+impl Stat {
+    fn of(metadata: &Metadata) -> Stat {
+        let nanoseconds = |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest);
+        Stat {
+            size: metadata.len(),
+            modified: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
+            changed: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
+            inode: metadata.ino(),
+            executable: metadata.mode() & 0o100 != 0,
+        }
+    }
+
+    /// How long another write could still get the same timestamps, which tick coarsely.
+    fn youth(&self) -> Duration {
+        let tick = if self.changed % 1_000_000_000 == 0 { 2000 } else { 25 };
+        let settled =
+            UNIX_EPOCH + Duration::from_nanos(self.changed.max(0) as u64) + Duration::from_millis(tick);
+        settled.duration_since(SystemTime::now()).unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct FileState {
+    pub digest: Digest,
+    pub executable: bool,
+    pub size: u64,
+    /// Differs after any write, even one that puts the old contents back.
+    pub version: u64,
+}
+
+/// What is at a path, following links.
+#[derive(Debug, Clone, Copy)]
+pub enum Found {
+    File(FileState),
+    Folder,
+    /// A pipe, socket or device, whose contents cannot be known.
+    Special,
+    Nothing,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    stat: Stat,
+    digest: Digest,
+    /// The file was past its youth when it was read, so its stat stands for its contents.
+    trusted: bool,
+    saved: bool,
+    /// The epoch in which it was last looked at; 0 for never in this run.
+    seen: u64,
+}
+
+impl Known {
+    fn state(&self) -> FileState {
+        let Stat { executable, size, .. } = self.stat;
+        FileState { digest: self.digest, executable, size, version: FxBuildHasher.hash_one(self.stat) }
+    }
+}
+
+type Shard = FxHashMap<Box<str>, Known>;
+
+pub struct Files {
+    log: Log,
+    logged: usize,
+    shards: [Mutex<Shard>; SHARDS],
+    /// Within one epoch nothing has run, so each file is looked at once.
+    epoch: AtomicU64,
+}
+
+impl Files {
+    pub(super) fn load(path: PathBuf) -> Files {
+        let log = Log::at(path);
+        let bytes = log.read_from(0);
+        let capacity = bytes.len() / 70 / SHARDS;
+        let shards =
+            std::array::from_fn(|_| Mutex::new(Shard::with_capacity_and_hasher(capacity, FxBuildHasher)));
+        let mut files = Files { log, logged: 0, shards, epoch: AtomicU64::new(1) };
+        for record in records(&bytes) {
+            if let Ok((path, stat, digest)) = postcard::from_bytes::<(&str, Stat, Digest)>(&bytes[record]) {
+                let known = Known { stat, digest, trusted: true, saved: true, seen: 0 };
+                files.shards[shard_of(path)].get_mut().insert(path.into(), known);
+                files.logged += 1;
+            }
+        }
+        files
+    }
+
+    fn shard(&self, path: &str) -> MutexGuard<'_, Shard> {
+        self.shards[shard_of(path)].lock()
+    }
+
+    /// To be called when files may have been written since they were last looked at.
+    pub fn look_again(&self) {
+        self.epoch.fetch_add(1, Relaxed);
+    }
+
+    /// Changes at each [`Files::look_again`].
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
+    }
+
+    pub fn look(&self, path: &str) -> io::Result<Found> {
+        let epoch = self.epoch();
+        let known = self.shard(path).get(path).copied();
+        if let Some(known) = known.filter(|known| known.seen == epoch) {
+            return Ok(Found::File(known.state()));
+        }
+        match fs::metadata(path) {
+            Ok(metadata) if metadata.is_file() => {
+                self.identify(path, &metadata, known, epoch).map(Found::File)
+            }
+            Ok(metadata) if metadata.is_dir() => Ok(Found::Folder),
+            Ok(_) => Ok(Found::Special),
+            Err(error) if is_absent(&error) => Ok(Found::Nothing),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// For a regular file whose metadata the caller has just read.
+    pub(super) fn look_with(&self, path: &str, metadata: &Metadata) -> io::Result<FileState> {
+        let epoch = self.epoch();
+        let known = self.shard(path).get(path).copied();
+        self.identify(path, metadata, known, epoch)
+    }
+
+    fn identify(
+        &self,
+        path: &str,
+        metadata: &Metadata,
+        known: Option<Known>,
+        epoch: u64,
+    ) -> io::Result<FileState> {
+        let stat = Stat::of(metadata);
+        let known = match known {
+            Some(known) if known.trusted && known.stat == stat => Known { seen: epoch, ..known },
+            _ => read(path, stat, epoch)?,
+        };
+        let mut shard = self.shard(path);
+        match shard.get_mut(path) {
+            Some(slot) => *slot = known,
+            None => drop(shard.insert(path.into(), known)),
+        }
+        Ok(known.state())
+    }
+
+    /// Lets a dry run reason about a file that a real run would have restored.
+    pub(super) fn assume(&self, path: &str, digest: Digest, executable: bool) {
+        let stat = Stat { size: 0, modified: 0, changed: 0, inode: 0, executable };
+        let known = Known { stat, digest, trusted: false, saved: true, seen: self.epoch() };
+        self.shard(path).insert(path.into(), known);
+    }
+
+    /// Every file that this run looked at.
+    pub fn seen(&self) -> Vec<String> {
+        let seen_in = |shard: &Shard| -> Vec<String> {
+            shard.iter().filter(|(_, known)| known.seen > 0).map(|(path, _)| path.to_string()).collect()
+        };
+        self.shards.iter().flat_map(|shard| seen_in(&shard.lock())).collect()
+    }
+
+    pub(super) fn save(&self) -> io::Result<()> {
+        // Files written by this run were too young to trust then. Reading them now spares the next run.
+        self.shards.par_iter().for_each(|shard| {
+            for (path, known) in shard.lock().iter_mut() {
+                if !known.trusted && known.stat.youth().is_zero() {
+                    *known = read(path, known.stat, known.seen).unwrap_or(*known);
+                }
+            }
+        });
+        let held: usize = self.shards.iter().map(|shard| shard.lock().len()).sum();
+        let rewrite = self.logged > held + held / 2 + 1000;
+        let mut batch = Batch::default();
+        for shard in &self.shards {
+            for (path, known) in shard.lock().iter_mut().filter(|(_, known)| known.trusted) {
+                if !known.saved || (rewrite && (known.seen > 0 || fs::exists(&**path).unwrap_or(false))) {
+                    batch.push(&(&**path, known.stat, known.digest));
+                    known.saved = true;
+                }
+            }
+        }
+        match (rewrite, batch.is_empty()) {
+            (true, _) => self.log.replace(&batch),
+            (false, false) => self.log.append(&batch),
+            (false, true) => Ok(()),
+        }
+    }
+}
+
+fn shard_of(path: &str) -> usize {
+    (FxBuildHasher.hash_one(path) >> 32) as usize % SHARDS
+}
+
+fn read(path: &str, stat: Stat, seen: u64) -> io::Result<Known> {
+    if stat.size >= WORTH_WAITING_BYTES {
+        std::thread::sleep(stat.youth().min(Duration::from_millis(50)));
+    }
+    let settled = stat.youth().is_zero();
+    let file = File::open(path)?;
+    let digest = Digest::of_stream(&file, io::sink())?;
+    let trusted = settled && Stat::of(&file.metadata()?) == stat;
+    Ok(Known { stat, digest, trusted, saved: false, seen })
+}
+
+pub(super) fn is_absent(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | InvalidInput)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sees_same_size_writes_that_keep_the_modification_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("in");
+        for round in 0..1000 {
+            let contents = if round % 2 == 0 { "aaa" } else { "bbb" };
+            fs::write(&path, contents).unwrap();
+            File::options().write(true).open(&path).unwrap().set_modified(UNIX_EPOCH).unwrap();
+            if round % 250 == 0 {
+                std::thread::sleep(Duration::from_millis(40));
+            }
+            let files = Files::load(folder.path().join("log"));
+            let Found::File(state) = files.look(path.to_str().unwrap()).unwrap() else {
+                panic!("not a file")
+            };
+            assert_eq!(state.digest, Digest::of(contents), "round {round}");
+            files.save().unwrap();
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! What a job reports, and what a run makes of it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize, ser::SerializeMap};
+
+use super::Node;
+use crate::cache::Digest;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Status {
+    #[default]
+    Pass,
+    Fail,
+    Skip,
+    Blocked,
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Status::Pass => "PASS",
+            Status::Fail => "FAIL",
+            Status::Skip => "SKIP",
+            Status::Blocked => "BLOCKED",
+        }
+    }
+
+    pub fn is_success(self) -> bool {
+        matches!(self, Status::Pass | Status::Skip)
+    }
+}
+
+/// One thing that went wrong inside a node.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub file: String,
+    pub line: usize,
+    pub message: String,
+    /// The SQL or the command.
+    pub source: String,
+    /// A diff, or what the engine said.
+    pub detail: String,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}:{}: {}", self.file, self.line, self.message)?;
+        self.source.lines().try_for_each(|line| write!(out, "\n  | {line}"))?;
+        self.detail.lines().try_for_each(|line| write!(out, "\n  {line}"))
+    }
+}
+
+/// The records inside a node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checks {
+    pub passed: u64,
+    pub failed: u64,
+    pub skipped: u64,
+}
+
+impl std::ops::AddAssign for Checks {
+    fn add_assign(&mut self, other: Checks) {
+        self.passed += other.passed;
+        self.failed += other.failed;
+        self.skipped += other.skipped;
+    }
+}
+
+/// What is not marked `skip` here is cached, and comes back on a hit.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub status: Status,
+    pub message: Option<String>,
+    pub checks: Checks,
+    /// How many records were skipped for each reason.
+    pub skips: BTreeMap<String, u64>,
+    /// A JSON object of further fields for the node's result, or empty. A node without outputs that has
+    /// details passes them on, so its dependants rerun when they change.
+    pub details: String,
+    #[serde(skip)]
+    pub failures: Vec<Failure>,
+    /// What a command printed.
+    #[serde(skip)]
+    pub log: String,
+    /// Records sent to an engine, replayed setup included.
+    #[serde(skip)]
+    pub statements: u64,
+    /// The keys of the steps that hold now. They are kept even if the node fails.
+    #[serde(skip)]
+    pub steps: Vec<Digest>,
+}
+
+impl Outcome {
+    pub fn with(status: Status, message: impl Into<String>) -> Outcome {
+        Outcome { status, message: Some(message.into()), ..Outcome::default() }
+    }
+}
+
+/// What a dry run expects of a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Forecast {
+    Cached,
+    /// Cached, with outputs to be put back.
+    WillRestore,
+    WillRun,
+    /// It runs if a dependency that runs gives another output.
+    MayRun,
+}
+
+#[derive(Debug, Clone)]
+pub struct NodeResult {
+    pub name: Arc<str>,
+    pub target: Arc<str>,
+    pub file: Option<Arc<str>>,
+    pub line: Option<usize>,
+    pub outcome: Outcome,
+    pub cached: bool,
+    pub duration: Duration,
+    /// Set in a dry run.
+    pub forecast: Option<Forecast>,
+    /// Why it has to run, in a dry run; why it could not be cached, in a real one.
+    pub reasons: Vec<String>,
+}
+
+impl NodeResult {
+    pub(super) fn of(node: &Node, outcome: Outcome) -> NodeResult {
+        NodeResult {
+            name: node.name.clone(),
+            target: node.target.clone(),
+            file: node.file.clone(),
+            line: node.line,
+            outcome,
+            cached: false,
+            duration: Duration::ZERO,
+            forecast: None,
+            reasons: Vec::new(),
+        }
+    }
+
+    /// The message with every failure spelled out.
+    pub fn explanation(&self) -> Option<String> {
+        let failures = self.outcome.failures.iter().map(Failure::to_string);
+        let parts: Vec<String> = failures.chain(self.outcome.message.clone()).collect();
+        (!parts.is_empty()).then(|| parts.join("\n"))
+    }
+
+    pub fn details(&self) -> serde_json::Map<String, serde_json::Value> {
+        serde_json::from_str(&self.outcome.details).unwrap_or_default()
+    }
+}
+
+impl Serialize for NodeResult {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let outcome = &self.outcome;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("name", &self.name)?;
+        map.serialize_entry("target", &self.target)?;
+        map.serialize_entry("file", &self.file)?;
+        map.serialize_entry("line", &self.line)?;
+        map.serialize_entry("status", &outcome.status)?;
+        map.serialize_entry("cached", &self.cached)?;
+        map.serialize_entry("duration_ms", &(self.duration.as_micros() as f64 / 1000.0))?;
+        map.serialize_entry("message", &self.explanation())?;
+        macro_rules! optional {
+            ($($name:literal: $value:expr, unless $absent:expr;)*) => {
+                $(if !$absent { map.serialize_entry($name, &$value)?; })*
+            };
+        }
+        optional! {
+            "records": outcome.checks, unless outcome.checks == Checks::default();
+            "failures": outcome.failures, unless outcome.failures.is_empty();
+            "skips": outcome.skips, unless outcome.skips.is_empty();
+            "log": outcome.log, unless outcome.log.is_empty();
+            "plan": self.forecast, unless self.forecast.is_none();
+            "reasons": self.reasons, unless self.reasons.is_empty();
+        }
+        self.details().iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        map.end()
+    }
+}
+
+/// Each result is counted once: `ran` are those that ran and passed.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Summary {
+    pub ran: usize,
+    pub cached: usize,
+    pub failed: usize,
+    pub blocked: usize,
+    pub skipped: usize,
+    pub statements: u64,
+    pub records: Checks,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub will_run: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub may_run: Option<usize>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Report {
+    pub summary: Summary,
+    pub results: Vec<NodeResult>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
+    #[serde(skip)]
+    pub duration: Duration,
+}
+
+impl Report {
+    pub fn succeeded(&self) -> bool {
+        self.summary.failed + self.summary.blocked == 0 && !self.interrupted
+    }
+
+    /// Counts the results anew.
+    pub fn summarize(&mut self) {
+        let mut summary = Summary::default();
+        for result in &self.results {
+            if result.forecast.is_some() {
+                summary.will_run.get_or_insert(0);
+                summary.may_run.get_or_insert(0);
+            }
+            *match (result.forecast, result.outcome.status) {
+                (Some(Forecast::WillRun), _) => summary.will_run.get_or_insert(0),
+                (Some(Forecast::MayRun), _) => summary.may_run.get_or_insert(0),
+                (_, Status::Fail) => &mut summary.failed,
+                (_, Status::Blocked) => &mut summary.blocked,
+                (_, Status::Skip) => &mut summary.skipped,
+                (_, Status::Pass) if result.cached => &mut summary.cached,
+                (_, Status::Pass) => &mut summary.ran,
+            } += 1;
+            summary.statements += result.outcome.statements;
+            summary.records += result.outcome.checks;
+        }
+        self.summary = summary;
+    }
+}
+
+pub enum Event<'a> {
+    /// This many results will follow.
+    Planned(usize),
+    /// Only for a node that is not cached.
+    Started(&'a Node),
+    Finished(&'a NodeResult),
+    Warning(&'a str),
+}
+
+/// Hears of a run as it goes, from any of its threads.
+pub type Observer<'a> = &'a (dyn Fn(Event) + Sync);

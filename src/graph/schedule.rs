@@ -1,0 +1,195 @@
+//! Hands nodes to rayon's workers as they become ready, longest known path first.
+
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::{Cancel, Event, Graph, NodeId, Observer, Report, Status, settle::Settled};
+use crate::cache::Cache;
+
+/// DuckDB plans on the calling thread and expects a main thread's stack.
+pub(super) const STACK_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct RunOptions {
+    /// Nodes at once; the number of cores if not given.
+    pub jobs: Option<usize>,
+    pub keep_going: bool,
+    /// Only say what would run, and why.
+    pub dry_run: bool,
+    pub force: bool,
+    pub cancel: Cancel,
+}
+
+/// One run of one graph.
+pub(super) struct Run<'a> {
+    pub(super) graph: &'a Graph,
+    pub(super) cache: &'a Cache,
+    pub(super) options: &'a RunOptions,
+    pub(super) observer: Observer<'a>,
+    pub(super) settled: Vec<OnceLock<Settled>>,
+    /// A node has failed, and nothing that is not cached may start.
+    pub(super) halted: AtomicBool,
+    pub(super) idle_workers: AtomicIsize,
+    warnings: Mutex<Vec<String>>,
+    /// The expected microseconds from a node's start to the end of the run.
+    path_lengths: Vec<u64>,
+    jobs: usize,
+    queue: Mutex<Queue>,
+}
+
+/// Among equals, the node that was defined first goes first.
+type Ranked = (u64, Reverse<NodeId>);
+
+/// A node waits for its dependencies, is ready, may be parked at a full pool, runs, and is settled.
+struct Queue {
+    waiting_for: Vec<usize>,
+    ready: BinaryHeap<Ranked>,
+    /// For each pool, how many nodes are in it and which are parked.
+    pools: FxHashMap<String, (usize, BinaryHeap<Ranked>)>,
+    workers: usize,
+}
+
+/// Settles every node. Fails only if the graph has a cycle or no thread can be started.
+pub fn run(graph: &Graph, cache: &Cache, options: &RunOptions, observer: Observer) -> anyhow::Result<Report> {
+    let start = Instant::now();
+    let path_lengths = path_lengths(graph, cache)?;
+    let waiting_for: Vec<usize> = graph.nodes().map(|(id, _)| graph.dependencies(id).count()).collect();
+    let ready = graph.nodes().map(|(id, _)| id).filter(|id| waiting_for[id.index()] == 0);
+    let ready = ready.map(|id| (path_lengths[id.index()], Reverse(id))).collect();
+    let jobs = options.jobs.unwrap_or_else(rayon::current_num_threads).max(1);
+    let run = Run {
+        graph,
+        cache,
+        options,
+        observer,
+        settled: graph.nodes().map(|_| OnceLock::new()).collect(),
+        halted: AtomicBool::new(false),
+        idle_workers: AtomicIsize::new(jobs as isize),
+        warnings: Mutex::default(),
+        path_lengths,
+        jobs,
+        queue: Mutex::new(Queue { waiting_for, ready, pools: FxHashMap::default(), workers: 0 }),
+    };
+    observer(Event::Planned(graph.nodes().filter(|(_, node)| !node.is_group()).count()));
+    let abandoned = cache.take_abandoned();
+    if !abandoned.is_empty() {
+        run.warn(format!("an earlier run died while running: {}", abandoned.join(", ")));
+    }
+
+    let threads = jobs.min(graph.nodes().len()).max(1);
+    let workers = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build()?;
+    workers.scope(|scope| run.hire(&mut run.queue.lock(), scope));
+    if let Err(error) = cache.save() {
+        run.warn(format!("cannot write the cache: {error}"));
+    }
+
+    let settled = run.settled.into_iter().zip(graph.nodes()).filter(|(_, (_, node))| !node.is_group());
+    let mut results = Vec::with_capacity(graph.nodes().len());
+    results.extend(settled.filter_map(|(settled, _)| Some(settled.into_inner()?.result)));
+    let mut report = Report {
+        results,
+        warnings: run.warnings.into_inner(),
+        interrupted: options.cancel.is_set(),
+        duration: start.elapsed(),
+        ..Report::default()
+    };
+    report.summarize();
+    Ok(report)
+}
+
+fn path_lengths(graph: &Graph, cache: &Cache) -> Result<Vec<u64>, super::Cycle> {
+    let mut lengths = vec![0; graph.nodes().len()];
+    for id in graph.order()?.into_iter().rev() {
+        let node = graph.node(id);
+        let estimate = || node.job.lock().as_ref().map_or(0, |job| job.estimate().as_micros() as u64);
+        let own = cache.history.latest(node.identity()).map_or_else(estimate, |latest| latest.micros);
+        lengths[id.index()] = own + graph.dependants(id).map(|next| lengths[next.index()]).max().unwrap_or(0);
+    }
+    Ok(lengths)
+}
+
+impl Run<'_> {
+    /// Each warning is given once.
+    pub(super) fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.lock();
+        if !warnings.contains(&warning) {
+            (self.observer)(Event::Warning(&warning));
+            warnings.push(warning);
+        }
+    }
+
+    /// Starts a worker for each ready node, up to the limit.
+    fn hire<'s>(&'s self, queue: &mut Queue, scope: &rayon::Scope<'s>) {
+        for _ in 0..queue.ready.len().min(self.jobs - queue.workers) {
+            queue.workers += 1;
+            self.idle_workers.fetch_sub(1, Relaxed);
+            scope.spawn(|scope| self.work(scope));
+        }
+    }
+
+    fn work<'s>(&'s self, scope: &rayon::Scope<'s>) {
+        let mut queue = self.queue.lock();
+        while let Some((rank, Reverse(id))) = self.take_ready(&mut queue) {
+            self.hire(&mut queue, scope);
+            drop(queue);
+            self.finish(id, self.settle(id));
+            queue = self.queue.lock();
+            self.release(&mut queue, id, rank);
+        }
+        queue.workers -= 1;
+        self.idle_workers.fetch_add(1, Relaxed);
+    }
+
+    fn take_ready(&self, queue: &mut Queue) -> Option<Ranked> {
+        loop {
+            let ranked @ (_, Reverse(id)) = queue.ready.pop()?;
+            let Some(pool) = &self.graph.node(id).policy.pool else { return Some(ranked) };
+            let (inside, parked) = queue.pools.entry(pool.name.clone()).or_default();
+            if *inside < pool.size {
+                *inside += 1;
+                return Some(ranked);
+            }
+            parked.push(ranked);
+        }
+    }
+
+    fn finish(&self, id: NodeId, settled: Settled) {
+        let node = self.graph.node(id);
+        let goes_on = node.policy.keep_going || self.options.keep_going || self.options.dry_run;
+        if settled.result.outcome.status == Status::Fail && !goes_on {
+            self.halted.store(true, Relaxed);
+        }
+        if !node.is_group() {
+            (self.observer)(Event::Finished(&settled.result));
+        }
+        let _ = self.settled[id.index()].set(settled);
+    }
+
+    fn release(&self, queue: &mut Queue, id: NodeId, rank: u64) {
+        let policy = &self.graph.node(id).policy;
+        if let Some(pool) = &policy.pool
+            && let Some((inside, parked)) = queue.pools.get_mut(pool.name.as_str())
+        {
+            *inside -= 1;
+            queue.ready.extend(parked.pop());
+        }
+        for dependant in self.graph.dependants(id) {
+            queue.waiting_for[dependant.index()] -= 1;
+            if queue.waiting_for[dependant.index()] == 0 {
+                let rank =
+                    if policy.leaves_live_state { rank + 1 } else { self.path_lengths[dependant.index()] };
+                queue.ready.push((rank, Reverse(dependant)));
+            }
+        }
+    }
+}

@@ -1,0 +1,380 @@
+//! Deciding one node: blocked, cached, restored, forecast or run.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, Result, anyhow};
+
+use super::{
+    Context, Edge, Event, Forecast, Job, Key, Node, NodeId, NodeResult, Outcome, Status, Stop,
+    key::{Part, changes},
+    schedule::Run,
+};
+use crate::cache::{Claim, Digest, Entry, Output, clear_outputs, now_ms};
+
+pub(super) struct Settled {
+    pub(super) result: NodeResult,
+    /// What dependants put in their keys. `None` when it cannot be known, which leaves them uncached.
+    token: Option<Digest>,
+    /// The node whose failure blocked this one.
+    culprit: Option<Arc<str>>,
+}
+
+impl Settled {
+    fn without_token(node: &Node, outcome: Outcome) -> Settled {
+        Settled { result: NodeResult::of(node, outcome), token: None, culprit: None }
+    }
+
+    fn not_run(node: &Node, why: &str) -> Settled {
+        Settled::without_token(node, Outcome::with(Status::Blocked, format!("not run: {why}")))
+    }
+
+    fn forecast(node: &Node, forecast: Forecast, reasons: Vec<String>) -> Settled {
+        let mut settled = Settled::without_token(node, Outcome::with(Status::Skip, "not run: dry run"));
+        (settled.result.forecast, settled.result.reasons) = (Some(forecast), reasons);
+        settled
+    }
+
+    fn is_pending(&self) -> bool {
+        matches!(self.result.forecast, Some(Forecast::WillRun | Forecast::MayRun))
+    }
+}
+
+/// Equal outputs stop a rebuild. A node with no output is known by its key and what it reported.
+fn token(
+    node: &Node,
+    key: Option<Digest>,
+    created_ms: u64,
+    outputs: &[Output],
+    outcome: &Outcome,
+) -> Option<Digest> {
+    if !node.outputs.is_empty() {
+        return postcard::to_stdvec(outputs).ok().map(Digest::of);
+    }
+    let renewed = node.policy.max_age.map_or(0, |_| created_ms);
+    Some(Digest::of_parts([&key?.0, &renewed.to_le_bytes()[..], outcome.details.as_bytes()]))
+}
+
+/// A node on its way to being settled.
+struct Task<'a> {
+    run: &'a Run<'a>,
+    node: &'a Node,
+    job: Option<&'a dyn Job>,
+    /// Those that gate it, by id.
+    dependencies: Vec<(&'a Node, Edge, &'a Settled)>,
+}
+
+impl Run<'_> {
+    pub(super) fn settle(&self, id: NodeId) -> Settled {
+        let node = self.graph.node(id);
+        let job = node.job.lock().take();
+        let gates = self.graph.dependencies(id).filter(|(edge, _)| *edge != Edge::After);
+        let mut dependencies: Vec<_> = gates
+            .filter_map(|(edge, id)| Some((self.graph.node(id), edge, self.settled[id.index()].get()?)))
+            .collect();
+        dependencies.sort_by_key(|(node, edge, _)| (*edge, &node.id));
+        let task = Task { run: self, node, job: job.as_deref(), dependencies };
+        catch_unwind(AssertUnwindSafe(|| task.settle()))
+            .unwrap_or_else(|_| Err(anyhow!("rowmake hit an internal error; please report it")))
+            .unwrap_or_else(|error| Settled::without_token(node, failure(&error)))
+    }
+}
+
+fn failure(error: &anyhow::Error) -> Outcome {
+    Outcome::with(Status::Fail, format!("{error:#}"))
+}
+
+impl<'a> Task<'a> {
+    fn settle(&self) -> Result<Settled> {
+        let (node, options) = (self.node, self.run.options);
+        if let Some(held_back) = self.held_back() {
+            return Ok(held_back);
+        }
+        if options.dry_run {
+            return self.forecast();
+        }
+        let key = self.key()?;
+        let Some(job) = self.job else {
+            let token = key.why_not_cached().is_none().then(|| key.digest());
+            return Ok(Settled { token, ..Settled::without_token(node, Outcome::default()) });
+        };
+        let digest = key.digest();
+        if let Some((entry, outcome)) = self.usable(&key, self.run.cache.get(digest))
+            && self.run.cache.list_outputs(&node.outputs).is_ok_and(|present| present == entry.outputs)
+        {
+            return Ok(self.hit(&key, digest, &entry, outcome));
+        }
+        let Some(mut claim) = self.claim() else {
+            return Ok(Settled::not_run(
+                node,
+                if options.cancel.is_set() { "interrupted" } else { "stopped after a failure" },
+            ));
+        };
+        // Another run may have done the node while this one waited.
+        if let Some((entry, outcome)) = self.usable(&key, self.run.cache.get_latest(digest))
+            && self.restore(&entry)
+        {
+            return Ok(self.hit(&key, digest, &entry, outcome));
+        }
+        claim.journal(&node.name);
+        self.execute(job, &key)
+    }
+
+    fn held_back(&self) -> Option<Settled> {
+        let status = |settled: &Settled| settled.result.outcome.status;
+        if let Some((dependency, _, settled)) =
+            self.dependencies.iter().find(|(.., it)| !status(it).is_success())
+        {
+            let culprit = match status(settled) {
+                Status::Fail => Some(dependency.name.clone()),
+                _ => settled.culprit.clone(),
+            };
+            let message = culprit.as_ref().map(|name| format!("blocked by {name}, which failed"));
+            let message = message.or_else(|| settled.result.outcome.message.clone());
+            let outcome = Outcome { status: Status::Blocked, message, ..Outcome::default() };
+            return Some(Settled { culprit, ..Settled::without_token(self.node, outcome) });
+        }
+        if self.run.options.cancel.is_set() {
+            return Some(Settled::not_run(self.node, "interrupted"));
+        }
+        // A group is done when its members are, skipped or not.
+        self.job?;
+        let (_, _, skipped) =
+            self.dependencies.iter().find(|(.., it)| status(it) == Status::Skip && !it.is_pending())?;
+        let outcome = Outcome {
+            status: Status::Skip,
+            message: skipped.result.outcome.message.clone(),
+            ..Outcome::default()
+        };
+        Some(Settled { token: skipped.token, ..Settled::without_token(self.node, outcome) })
+    }
+
+    fn key(&self) -> Result<Key<'a>> {
+        let mut key = Key::new(self.run.cache, self.node.kind, &self.node.outputs);
+        if self.node.policy.never_cache {
+            key.unknowable("its target has `cache: false`");
+        }
+        for (dependency, _, settled) in self.dependencies.iter().filter(|(_, edge, _)| *edge == Edge::Needs) {
+            match settled.token {
+                Some(token) => key.dependency(&dependency.id, token),
+                None if settled.is_pending() => {}
+                None => key.unknowable(format!("it depends on {}, which is not cached", dependency.name)),
+            }
+        }
+        self.job.map_or(Ok(()), |job| job.describe(&mut key))?;
+        Ok(key)
+    }
+
+    /// Why a result that is stored under the node's key would not do.
+    fn objection(&self, key: &Key, stored: Option<&(Entry, Outcome)>) -> Option<String> {
+        if self.run.options.force {
+            return Some("--force was given".to_owned());
+        }
+        if let Some(reason) = key.why_not_cached() {
+            return Some(format!("it is never cached: {reason}"));
+        }
+        let (entry, outcome) = stored?;
+        let age = Duration::from_millis(now_ms().saturating_sub(entry.created_ms));
+        if self.node.policy.max_age.is_some_and(|max_age| age >= max_age) {
+            return Some("its result is older than its max_age".to_owned());
+        }
+        (!self.job?.still_holds(outcome)).then(|| "what it wrote outside the cache is gone".to_owned())
+    }
+
+    fn usable(&self, key: &Key, stored: Option<(Entry, Outcome)>) -> Option<(Entry, Outcome)> {
+        stored.filter(|stored| self.objection(key, Some(stored)).is_none())
+    }
+
+    fn hit(&self, key: &Key, digest: Digest, entry: &Entry, outcome: Outcome) -> Settled {
+        let latest = self.run.cache.history.latest(self.node.identity());
+        if latest.is_none_or(|latest| latest.key != digest.short()) {
+            let micros = latest.map_or(0, |latest| latest.micros);
+            let _ = self.run.cache.record_history(self.node.identity(), digest, micros, &key.parts());
+        }
+        let token = token(self.node, Some(digest), entry.created_ms, &entry.outputs, &outcome);
+        Settled {
+            result: NodeResult { cached: true, ..NodeResult::of(self.node, outcome) },
+            token,
+            culprit: None,
+        }
+    }
+
+    /// Waits while another run does the node. `None` if this run is stopped first.
+    fn claim(&self) -> Option<Claim<'a>> {
+        while !self.run.halted.load(Relaxed) && !self.run.options.cancel.is_set() {
+            match self.run.cache.try_claim(self.node.identity()) {
+                Some(claim) => return Some(claim),
+                None => std::thread::sleep(Duration::from_millis(10)),
+            }
+        }
+        None
+    }
+
+    fn restore(&self, entry: &Entry) -> bool {
+        let cache = self.run.cache;
+        let restored = cache
+            .list_outputs(&self.node.outputs)
+            .and_then(|now| cache.restore_outputs(&now, &entry.outputs));
+        cache.files.look_again();
+        restored
+            .map_err(|error| self.run.warn(format!("{} runs again: cannot use {error}", self.node.name)))
+            .is_ok()
+    }
+
+    fn forecast(&self) -> Result<Settled> {
+        let (node, cache) = (self.node, self.run.cache);
+        let pending: Vec<_> = self.dependencies.iter().filter(|(.., settled)| settled.is_pending()).collect();
+        let key = match self.key() {
+            // An input may be missing only because its maker has not run.
+            Err(_) if !pending.is_empty() => None,
+            key => Some(key?),
+        };
+        let before: Option<Vec<Part>> = cache.history.parts(node.identity());
+        let changed = match (&before, &key) {
+            (Some(before), Some(key)) => changes(before, &key.parts()),
+            (None, _) if self.job.is_some() => vec!["it has not succeeded here before".to_owned()],
+            _ => Vec::new(),
+        };
+        let Some(key) = key.as_ref().filter(|_| pending.is_empty()) else {
+            let unsure =
+                |change: &String| pending.iter().any(|(dependency, ..)| is_about(change, dependency));
+            let mut reasons: Vec<String> = changed.into_iter().filter(|change| !unsure(change)).collect();
+            reasons.extend(key.and_then(|key| self.objection(&key, None)));
+            let forecast = if reasons.is_empty() { Forecast::MayRun } else { Forecast::WillRun };
+            reasons.extend(
+                pending
+                    .iter()
+                    .map(|(dependency, ..)| format!("dependency {} is out of date", dependency.name)),
+            );
+            return Ok(Settled::forecast(node, forecast, reasons));
+        };
+        let digest = key.digest();
+        if self.job.is_none() {
+            let token = key.why_not_cached().is_none().then_some(digest);
+            return Ok(Settled { token, ..Settled::without_token(node, Outcome::default()) });
+        }
+        let stored = cache.get(digest);
+        let reasons = match (self.objection(key, stored.as_ref()), stored) {
+            (Some(objection), _) => vec![objection],
+            (None, Some((entry, outcome))) => {
+                let intact = cache.list_outputs(&node.outputs).is_ok_and(|present| present == entry.outputs);
+                if intact || cache.assume_restored(&entry.outputs) {
+                    let mut settled = self.hit(key, digest, &entry, outcome);
+                    settled.result.forecast =
+                        Some(if intact { Forecast::Cached } else { Forecast::WillRestore });
+                    return Ok(settled);
+                }
+                vec!["its outputs differ, and the cache has no copy".to_owned()]
+            }
+            (None, None) if changed.is_empty() => vec!["its result is not in the cache".to_owned()],
+            (None, None) => changed,
+        };
+        Ok(Settled::forecast(node, Forecast::WillRun, reasons))
+    }
+
+    fn execute(&self, job: &dyn Job, key: &Key) -> Result<Settled> {
+        let (run, node) = (self.run, self.node);
+        (run.observer)(Event::Started(node));
+        let needed = self.dependencies.iter().filter(|(_, edge, _)| *edge == Edge::Needs);
+        let context = Context {
+            node,
+            cache: run.cache,
+            cancel: &run.options.cancel,
+            dependencies: needed
+                .map(|(node, _, it)| (&*node.id, it.result.outcome.details.as_str()))
+                .collect(),
+            step_base: key.step_base(),
+            reuse_steps: self.objection(key, None).is_none() && node.policy.max_age.is_none(),
+            idle_workers: &run.idle_workers,
+        };
+        let start = Instant::now();
+        let (mut outcome, mut outputs) = self.attempt(job, &context);
+        for retry in 1..=node.policy.retries {
+            if outcome.status != Status::Fail || context.cancel.is_set() {
+                break;
+            }
+            run.warn(format!("{} failed; retry {retry} of {}", node.name, node.policy.retries));
+            let sent = outcome.statements;
+            (outcome, outputs) = self.attempt(job, &context);
+            outcome.statements += sent;
+        }
+        let (duration, created_ms) = (start.elapsed(), now_ms());
+
+        let uncached = key.why_not_cached().map(str::to_owned).or_else(|| self.disturbance(key));
+        let digest = uncached.is_none().then(|| key.digest());
+        let token = token(node, digest, created_ms, &outputs, &outcome);
+        if let Some(digest) = digest {
+            let stored = (|| {
+                if !outcome.steps.is_empty() {
+                    run.cache.put_steps(node.identity(), &std::mem::take(&mut outcome.steps))?;
+                }
+                if outcome.status.is_success() {
+                    run.cache.store_outputs(&outputs)?;
+                    run.cache.put(digest, created_ms, outputs, &outcome)?;
+                    run.cache.record_history(
+                        node.identity(),
+                        digest,
+                        duration.as_micros() as u64,
+                        &key.parts(),
+                    )?;
+                }
+                std::io::Result::Ok(())
+            })();
+            stored.unwrap_or_else(|error| run.warn(format!("cannot write the cache: {}", error.kind())));
+        }
+        let result =
+            NodeResult { duration, reasons: Vec::from_iter(uncached), ..NodeResult::of(node, outcome) };
+        Ok(Settled { result, token, culprit: None })
+    }
+
+    /// Runs the job once. It has succeeded only if it was not interrupted and made all its outputs.
+    fn attempt(&self, job: &dyn Job, context: &Context) -> (Outcome, Vec<Output>) {
+        let declared = &self.node.outputs;
+        let cleared = clear_outputs(declared).context("cannot clear its outputs");
+        let mut outcome = cleared.and_then(|()| job.run(context)).unwrap_or_else(|error| failure(&error));
+        context.cache.files.look_again();
+        let outputs = match outcome.status {
+            _ if context.cancel.is_set() => {
+                outcome.failures.clear();
+                Err(Stop::Interrupted.into())
+            }
+            Status::Pass => {
+                context.cache.list_outputs(declared).context("cannot read its outputs").and_then(|outputs| {
+                    let missing = declared.iter().find(|path| std::fs::symlink_metadata(path).is_err());
+                    missing.map_or(Ok(outputs), |path| {
+                        Err(anyhow!("it did not write its declared output {path}"))
+                    })
+                })
+            }
+            _ => Ok(Vec::new()),
+        };
+        let outputs = outputs.unwrap_or_else(|error| {
+            (outcome.status, outcome.message) = (Status::Fail, Some(format!("{error:#}")));
+            Vec::new()
+        });
+        (outcome, outputs)
+    }
+
+    /// A result made from inputs that changed under it belongs to no key.
+    fn disturbance(&self, key: &Key) -> Option<String> {
+        let later = self.key().ok();
+        if later.as_ref().is_some_and(|later| key.is_undisturbed(later)) {
+            return None;
+        }
+        let changes = later.map(|later| changes(&key.parts(), &later.parts())).unwrap_or_default();
+        Some(format!("{} while it ran", changes.first().map_or("an input was written", String::as_str)))
+    }
+}
+
+/// Whether a change could be undone, or explained, by `dependency` running.
+fn is_about(change: &str, dependency: &Node) -> bool {
+    let names = |prefix: &str, name: &str| {
+        let rest = change.strip_prefix(prefix).and_then(|rest| rest.strip_prefix(name));
+        rest.is_some_and(|rest| rest.starts_with([' ', '/']))
+    };
+    names("dependency ", &dependency.id)
+        || dependency.outputs.iter().any(|path| names("file ", path.trim_end_matches('/')))
+}

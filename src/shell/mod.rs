@@ -1,0 +1,65 @@
+//! The `run` target: a shell command that sees only the environment it declares.
+
+mod environment;
+mod process;
+mod programs;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use self::{
+    environment::Environment,
+    process::{Finished, execute},
+};
+use crate::graph::{Context, Job, Key, Outcome, Status};
+
+pub struct Command {
+    pub script: String,
+    /// The folder to run in, if not the project's root.
+    pub folder: Option<String>,
+    pub inputs: Vec<String>,
+    /// Programs that it uses without naming them as commands.
+    pub tools: Vec<String>,
+    pub environment: Arc<Environment>,
+}
+
+impl Job for Command {
+    fn describe(&self, key: &mut Key) -> Result<()> {
+        key.define("the command", &self.script);
+        if let Some(folder) = &self.folder {
+            key.define("the folder", folder);
+        }
+        self.environment.describe(key);
+        self.inputs.iter().try_for_each(|input| key.input(input))?;
+        for name in programs::named_in(&self.script) {
+            if let Some(path) = self.environment.find_program(&name, self.folder.as_deref(), key.cache()) {
+                key.tool(&name, &path);
+            }
+        }
+        for name in &self.tools {
+            let path = self.environment.find_program(name, None, key.cache());
+            key.tool(name, &path.ok_or_else(|| anyhow::anyhow!("the tool {name} is not on the PATH"))?);
+        }
+        Ok(())
+    }
+
+    fn run(&self, context: &Context) -> Result<Outcome> {
+        let mut command = std::process::Command::new("/bin/sh");
+        // With -e, a failing line fails the task even if a later one would succeed.
+        command.args(["-ec", &self.script]).env_clear();
+        self.environment.apply(&mut command);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        let Finished { problem, output, .. } = execute(command, false, context)?;
+        let outcome = match problem {
+            Some(problem) => Outcome::with(
+                Status::Fail,
+                format!("the command {problem}:\n  | {}", self.script.trim_end().replace('\n', "\n  | ")),
+            ),
+            None => Outcome::default(),
+        };
+        Ok(Outcome { log: output, ..outcome })
+    }
+}

@@ -1,0 +1,39 @@
+//! The programs that a script plainly starts, so that upgrading one reruns the task undeclared.
+
+/// The word after one of these is a command too.
+const PREFIXES: [&str; 13] =
+    ["if", "then", "else", "elif", "do", "while", "until", "!", "{", "exec", "env", "time", "xargs"];
+/// The word after one of these is a script.
+const INTERPRETERS: [&str; 10] =
+    ["sh", "bash", "python", "python3", "node", "perl", "ruby", "Rscript", ".", "source"];
+
+/// A word too many does no harm: it names no file, or adds one to the key.
+pub(super) fn named_in(script: &str) -> Vec<std::borrow::Cow<'_, str>> {
+    let mut programs = Vec::new();
+    for command in script.split(['\n', ';', '|', '&', '(', ')', '`']) {
+        let words = command.split_ascii_whitespace().map(|word| word.trim_matches(['"', '\'']));
+        let mut words = words.skip_while(|word| PREFIXES.contains(word) || word.contains('='));
+        let Some(program) = words.next().filter(|word| is_literal(word)) else { continue };
+        programs.push(program.into());
+        if INTERPRETERS.contains(&program) {
+            let script = words.find(|word| !word.starts_with('-')).filter(|word| is_literal(word));
+            programs.extend(
+                script.map(|path| if path.contains('/') { path.into() } else { format!("./{path}").into() }),
+            );
+        }
+    }
+    programs
+}
+
+fn is_literal(word: &str) -> bool {
+    !word.is_empty() && !word.contains(['$', '<', '>', '#', '*', '~'])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn finds_commands_and_the_scripts_given_to_interpreters() {
+        let script = "A=1 ./gen.sh x | sort > out && if test -f a; then python3 -u tool.py; fi\n$CC a.c";
+        assert_eq!(super::named_in(script), ["./gen.sh", "sort", "test", "python3", "./tool.py", "fi"]);
+    }
+}
