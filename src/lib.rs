@@ -2,6 +2,7 @@
 
 pub mod backend;
 pub mod cache;
+pub mod featureql;
 pub mod graph;
 pub mod rows;
 pub mod shell;

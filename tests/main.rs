@@ -1,1 +1,2 @@
 //! Every test that runs the real binary, in one target so that it links once.
+mod featureql;

@@ -1,0 +1,13 @@
+//! Text to syntax tree, and back.
+
+pub mod ast;
+mod expression;
+mod format;
+mod forms;
+mod lexer;
+mod parser;
+pub mod scan;
+mod statement;
+
+pub use format::{Renames, closable, format_expression, format_script, write_name, write_word};
+pub(super) use parser::{parse_expression, parse_script};
