@@ -45,29 +45,41 @@ impl Token<'_> {
 }
 
 pub fn tokenize(sql: &str) -> Vec<Token<'_>> {
-    let bytes = sql.as_bytes();
     let mut tokens = Vec::with_capacity(sql.len() / 4);
-    let mut start = 0;
-    while let Some(&first) = bytes.get(start) {
-        let rest = &bytes[start..];
-        let (kind, length) = match (first, rest.get(1)) {
-            _ if first.is_ascii_whitespace() => (None, 1),
-            (b'-', Some(b'-')) => (None, memchr::memchr(b'\n', rest).unwrap_or(rest.len())),
-            (b'/', Some(b'*')) => (None, block_comment(rest)),
-            (b'\'', _) => (Some(Kind::Text), quoted(rest, false)),
-            (b'e' | b'E', Some(b'\'')) => (Some(Kind::Text), 1 + quoted(&rest[1..], true)),
-            (b'"', _) => (Some(Kind::QuotedName), quoted(rest, false)),
-            (b'$', _) if let Some(tag) = dollar_tag(&sql[start..]) => {
-                let body = memchr::memmem::find(&rest[tag.len()..], tag.as_bytes());
-                (Some(Kind::Text), body.map_or(rest.len(), |body| body + 2 * tag.len()))
-            }
-            _ if in_word(first) => (Some(Kind::Word), rest.iter().take_while(|byte| in_word(**byte)).count()),
-            _ => (Some(Kind::Mark(first)), 1),
-        };
-        tokens.extend(kind.map(|kind| Token { kind, source: &sql[start..start + length], start }));
-        start += length;
-    }
+    tokens.extend(tokens_from(sql, 0));
     tokens
+}
+
+/// The tokens from this offset on, read only as far as they are asked for.
+pub fn tokens_from(sql: &str, mut next: usize) -> impl Iterator<Item = Token<'_>> {
+    std::iter::from_fn(move || {
+        loop {
+            let (start, rest) = (next, &sql.as_bytes()[next..]);
+            let first = *rest.first()?;
+            let (kind, length) = match (first, rest.get(1)) {
+                _ if first.is_ascii_whitespace() => (None, 1),
+                (b'-', Some(b'-')) => (None, memchr::memchr(b'\n', rest).unwrap_or(rest.len())),
+                (b'/', Some(b'*')) => (None, block_comment(rest).unwrap_or(rest.len())),
+                (b'\'', _) => (Some(Kind::Text), quoted(rest, false).unwrap_or(rest.len())),
+                (b'e' | b'E', Some(b'\'')) => {
+                    (Some(Kind::Text), quoted(&rest[1..], true).map_or(rest.len(), |length| length + 1))
+                }
+                (b'"', _) => (Some(Kind::QuotedName), quoted(rest, false).unwrap_or(rest.len())),
+                (b'$', _) if let Some(tag) = dollar_tag(&sql[start..]) => {
+                    let body = memchr::memmem::find(&rest[tag.len()..], tag.as_bytes());
+                    (Some(Kind::Text), body.map_or(rest.len(), |body| body + 2 * tag.len()))
+                }
+                _ if in_word(first) => {
+                    (Some(Kind::Word), rest.iter().take_while(|byte| in_word(**byte)).count())
+                }
+                _ => (Some(Kind::Mark(first)), 1),
+            };
+            next += length;
+            if let Some(kind) = kind {
+                return Some(Token { kind, source: &sql[start..next], start });
+            }
+        }
+    })
 }
 
 /// The tokens of each statement that has any.
@@ -87,30 +99,32 @@ fn in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
 }
 
-fn quoted(text: &[u8], backslashes: bool) -> usize {
+/// The length of the quoted text that `text` starts with, if it ends.
+pub fn quoted(text: &[u8], backslashes: bool) -> Option<usize> {
     let (quote, mut at) = (text[0], 1);
     while let Some(&byte) = text.get(at) {
         at += match byte {
             b'\\' if backslashes => 2,
             _ if byte != quote => 1,
             _ if text.get(at + 1) == Some(&quote) => 2,
-            _ => return at + 1,
+            _ => return Some(at + 1),
         };
     }
-    text.len()
+    None
 }
 
-fn block_comment(text: &[u8]) -> usize {
+/// The length of the block comment that `text` starts with, if it ends. Such comments nest.
+pub fn block_comment(text: &[u8]) -> Option<usize> {
     let (mut depth, mut at) = (0, 0);
     while let Some(pair) = text.get(at..at + 2) {
         match pair {
             b"/*" => (depth, at) = (depth + 1, at + 2),
-            b"*/" if depth == 1 => return at + 2,
+            b"*/" if depth == 1 => return Some(at + 2),
             b"*/" => (depth, at) = (depth - 1, at + 2),
             _ => at += 1,
         }
     }
-    text.len()
+    None
 }
 
 /// The `$$` or `$tag$` that `text` starts with.

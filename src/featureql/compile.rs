@@ -82,7 +82,8 @@ impl Compiler<'_, '_> {
                     self.query(translation, query, catalog)?;
                     translation.sql += "\n)";
                 }
-                translation.sql += &self.text[tail.start..tail.end];
+                translation.sql =
+                    (translation.sql.clone() + &self.text[tail.start..tail.end]).trim().to_owned();
                 (translation.is_hybrid, translation.columns) = (true, Vec::new());
             }
             StatementKind::Create { replace, namespace, query } => {

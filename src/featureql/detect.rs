@@ -1,11 +1,15 @@
-//! What a text is and does, told from its words alone, so that it also works on text that will not compile.
+//! What a text is and does, told without a catalog.
 
-use super::syntax::scan::{hybrid_start, sql_tokens};
+use super::{
+    Dialect, DuckDbDialect,
+    syntax::{ast::StatementKind, hybrid_start, parse_script},
+};
+use crate::backend::{Effects, tokens::tokens_from};
 
 const CATALOG_WRITES: [&str; 3] = ["CREATE", "CREATE OR REPLACE", "DROP"];
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    sql_tokens(text, 0).map(|(_, token)| token)
+    tokens_from(text, 0).map(|token| token.source)
 }
 
 fn starts_with(text: &str, phrase: &str) -> bool {
@@ -24,29 +28,42 @@ pub fn is_featureql(text: &str) -> bool {
         return true;
     }
     let (mut depth, mut previous) = (0, "");
-    sql_tokens(text, 0).any(|(span, token)| {
+    tokens_from(text, 0).map(|token| (token.start, token.source)).any(|(start, token)| {
         let called = std::mem::replace(&mut previous, token);
         depth += i32::from(matches!(token, "(" | "[" | "{")) - i32::from(matches!(token, ")" | "]" | "}"));
         let is_binding = called.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("BIND_"));
         (token == "(" && (is_binding || called.eq_ignore_ascii_case("INPUT")))
-            || (depth == 0 && text[span.start..].starts_with(":="))
+            || (depth == 0 && text[start..].starts_with(":="))
     })
 }
 
-/// Whether FeatureQL text may change the catalog or the database. When in doubt, it does.
-pub fn writes(text: &str) -> bool {
-    let is_any = |word: &str, list: &[&str]| list.iter().any(|listed| word.eq_ignore_ascii_case(listed));
-    let is_hybrid = hybrid_start(text).is_some();
-    let mut starts_statement = true;
-    words(text).any(|word| {
-        let opens = std::mem::replace(&mut starts_statement, word == ";");
-        let readers = ["DEFINE", "RETURN", "WITH", "SELECT", "SHOW", "FROM", "VALUES", "(", ";"];
-        (opens && !is_any(word, &readers))
-            || is_any(word, &["NEXTVAL", "SETVAL", "SETSEED"])
-            || (is_hybrid && is_any(word, &["INSERT", "UPDATE", "DELETE", "MERGE", "INTO"]))
-    })
-        // The queries inside SQL are comments to the scan above.
-        || (is_hybrid && text.to_ascii_uppercase().contains("NEXTVAL"))
+/// What FeatureQL text may write and read. A statement that defines features counts as reading their sources,
+/// as one that creates a view does.
+pub fn effects(text: &str) -> Effects {
+    let mut effects = Effects::default();
+    // Text that does not parse runs no statement at all.
+    let Ok(script) = parse_script(text) else { return effects };
+    for relation in script.origins.iter().filter_map(|origin| DuckDbDialect.origin(origin)) {
+        effects.then(&Effects::of(&format!("SELECT * FROM {relation}")));
+    }
+    let sources_write = effects.writes;
+    for statement in &script.statements {
+        match &statement.kind {
+            StatementKind::Query(_) | StatementKind::Show { .. } => {}
+            StatementKind::Create { .. } | StatementKind::Drop { .. } => {
+                effects.writes = true;
+                effects.queries_matter |= sources_write;
+            }
+            StatementKind::Hybrid { parts, tail } => {
+                let around =
+                    parts.iter().map(|(sql, _)| sql).chain([tail]).map(|sql| &text[sql.start..sql.end]);
+                let sql = Effects::of(&around.collect::<Vec<_>>().join("(SELECT 1)"));
+                effects.then(&sql);
+                effects.settings.extend(sql.settings);
+            }
+        }
+    }
+    effects
 }
 
 /// Whether FeatureQL text reads the built-in manual and corpus.

@@ -168,7 +168,7 @@ impl Session {
             .locate(text));
         }
         // SQL around a query may create or alter the tables that it reads.
-        let stable = !matches!(statement.kind, StatementKind::Hybrid { .. }) || !super::writes(text);
+        let stable = !matches!(statement.kind, StatementKind::Hybrid { .. }) || !super::effects(text).writes;
         let mut is_unique = |source: &Source| stable && self.has_primary_key(source, connection);
         let mut compile =
             |catalog: &mut Catalog| self.compile(text, statement, catalog, Detail::Sql, &mut is_unique);

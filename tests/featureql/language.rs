@@ -1,4 +1,4 @@
-use rowmake::featureql::{Detail, format, is_featureql, writes};
+use rowmake::featureql::{Detail, effects, format, is_featureql};
 
 use super::Bench;
 
@@ -170,7 +170,11 @@ fn records_are_told_from_sql() {
         assert!(!is_featureql(text), "{text}");
     }
     for text in ["RETURN 1; DROP FEATURE A", "/* SQL */ INSERT INTO t FROM FEATUREQL/* RETURN 1 */"] {
-        assert!(writes(text), "{text}");
+        assert!(effects(text).writes, "{text}");
     }
-    assert!(!writes("SHOW FEATURES;") && !writes("/* SQL */ SELECT 'DROP' FROM FEATUREQL/* RETURN 1 */"));
+    let hybrid = effects(
+        "/* SQL */ SELECT 'DROP' FROM 'a.csv', FEATUREQL/* RETURN X := BIND_SQL(FROM 'b.csv'), \
+         S := EXTERNAL_COLUMNS(id BIGINT BIND TO X FROM 'c.parquet') */",
+    );
+    assert_eq!((hybrid.writes, hybrid.reads.files.join(" ").as_str()), (false, "b.csv c.parquet a.csv"));
 }

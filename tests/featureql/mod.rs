@@ -4,6 +4,8 @@ mod catalog;
 mod functions;
 mod language;
 mod limits;
+mod properties;
+mod versus_sql;
 
 use rowmake::{
     backend::{Backend, Connection, Database, OpenOptions, duckdb::DuckDb},
@@ -88,4 +90,9 @@ impl Bench {
         }
         assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     }
+}
+
+/// How many cases a seeded test tries.
+fn rounds(usual: usize) -> usize {
+    usual * std::env::var("ROWMAKE_TEST_ROUNDS").map_or(1, |times| times.parse().unwrap())
 }

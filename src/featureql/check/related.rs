@@ -59,7 +59,8 @@ impl<'a> Checker<'a> {
         if let Some((own, other)) = key.entity().zip(entities.next()) {
             return entity_clash(other, own, span);
         }
-        let hint = format!("its inputs are {}; the key must have the type of one", self.listed(inputs));
+        let hint =
+            format!("its inputs are {}; the key must have the type and entity of one", self.listed(inputs));
         Fault::new(code::TYPE, span, format!("a key of type {key} fits no input of this feature"), hint)
     }
 
@@ -128,7 +129,7 @@ impl<'a> Checker<'a> {
         Ok((node, grouped || !swapped.is_empty()))
     }
 
-    /// The input that a key stands for: one of its entity, else a plain one of its type.
+    /// The input that a key stands for: one of its entity or, if it has none, one of its type.
     fn input_for(
         &self,
         key: NodeId,
@@ -144,7 +145,6 @@ impl<'a> Checker<'a> {
         let entity_of = |input: NodeId| self.dag[input].ty.entity();
         let fits = |input: NodeId| !grouped && self.unify(self.dag[input].ty.clone(), &[key]).is_ok();
         let candidates = match entity {
-            Some(_) if free.iter().all(|&input| entity_of(input).is_none()) => having(&fits),
             Some(_) => having(&|input| entity_of(input) == entity),
             None => having(&fits),
         };

@@ -1,12 +1,12 @@
 //! One node as a SQL expression.
 
 use super::Planner;
+use crate::backend::tokens::tokens_from;
 use crate::featureql::{
     Literal, Signature, Type,
     dag::{Node, NodeId, Op, Reduction},
     error::{Checked, Fault, code},
     limits,
-    syntax::scan::sql_tokens,
 };
 
 /// How often a template writes an argument; at least once, so that nothing goes uncounted.
@@ -21,13 +21,15 @@ pub fn unbracketed(sql: String) -> String {
         return sql;
     }
     let mut depth = 0;
-    let closing = sql_tokens(&sql, 0).find(|(_, token)| {
-        depth += i32::from(*token == "(") - i32::from(*token == ")");
+    let closing = tokens_from(&sql, 0).find(|token| {
+        depth += i32::from(token.is_mark(b'(')) - i32::from(token.is_mark(b')'));
         depth == 0
     });
     // A dialect whose strings have escapes of their own could hide a bracket from this count.
     match closing {
-        Some((span, _)) if span.end == sql.len() && !sql.contains('\\') => sql[1..sql.len() - 1].to_owned(),
+        Some(token) if token.start + 1 == sql.len() && !sql.contains('\\') => {
+            sql[1..sql.len() - 1].to_owned()
+        }
         _ => sql,
     }
 }

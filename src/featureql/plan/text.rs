@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::featureql::{Origin, syntax::scan::word_length};
+use crate::featureql::Origin;
 
 #[derive(Default)]
 pub struct SqlQuery {
@@ -57,7 +57,7 @@ impl Names {
         let mut names = Names::default();
         for origin in origins {
             let text = origin.to_string().to_lowercase();
-            let words = text.split(|character: char| word_length(character.encode_utf8(&mut [0; 4])) == 0);
+            let words = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
             names.taken.extend(words.filter(|word| word.contains('_')).map(str::to_owned));
         }
         names

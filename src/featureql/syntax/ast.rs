@@ -2,9 +2,12 @@
 
 use crate::featureql::{Span, Type};
 
+#[derive(Default)]
 pub struct Script {
     pub statements: Vec<Statement>,
     pub comments: Vec<Span>,
+    /// Every table, file and piece of SQL that its queries name.
+    pub origins: Vec<Origin>,
 }
 
 pub struct Statement {

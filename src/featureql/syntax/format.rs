@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::{
     ast::*,
+    lexer::{starts_word, word_length},
     parser::is_reserved,
-    scan::{starts_word, word_length},
 };
 use crate::{
     featureql::{Span, limits},

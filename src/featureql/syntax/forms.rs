@@ -37,7 +37,11 @@ impl Parser<'_> {
             "BIND_VALUE" => ExprKind::Bind(Binding::Value(Box::new(subject(self)?))),
             "BIND_VALUES" => ExprKind::Bind(Binding::Values(Box::new(subject(self)?))),
             "BIND_COLUMNS" => ExprKind::Bind(Binding::Columns(self.columns(false, false)?)),
-            "BIND_SQL" => ExprKind::Bind(Binding::Sql(self.sql()?)),
+            "BIND_SQL" => {
+                let sql = self.sql()?;
+                self.origins.push(Origin::Sql(sql.clone()));
+                ExprKind::Bind(Binding::Sql(sql))
+            }
             "BIND_KEYSET" => ExprKind::Bind(Binding::Keyset(self.name()?)),
             "ROW" => ExprKind::Row(self.list(Self::item)?),
             "ARRAY" => ExprKind::Array(if self.at(")") { Vec::new() } else { self.list(Self::expression)? }),
@@ -96,6 +100,7 @@ impl Parser<'_> {
         self.expect("FROM")?;
         let first = self.peek().span;
         let origin = self.origin()?;
+        self.origins.push(origin.clone());
         Ok(Columns { columns, origin, origin_span: self.since(first) })
     }
 

@@ -1,11 +1,11 @@
 //! Text to tokens.
 
-use super::scan::{
-    comment_length, is_blank, quoted_length, sql_tokens, starts_comment, starts_word, word_length,
-};
-use crate::featureql::{
-    Span,
-    error::{Checked, Fault, code},
+use crate::{
+    backend::tokens::{block_comment, quoted, tokens_from},
+    featureql::{
+        Span,
+        error::{Checked, Fault, code},
+    },
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,17 +57,21 @@ pub(super) fn tokenize<'a>(
             None if embedded => return Err(fault(0, "FEATUREQL/* is never closed", "end the query with */")),
             None => (Kind::End, 0),
             Some('*') if embedded && rest.starts_with("*/") => (Kind::End, 2),
-            Some(_) if starts_comment(rest) => {
-                let length = comment_length(rest)
-                    .ok_or_else(|| fault(2, "this comment is never closed", "end it with */"))?;
+            Some(first) if rest.starts_with("--") || rest.starts_with("/*") => {
+                let length = match first {
+                    '-' => rest.find('\n').or(Some(rest.len())),
+                    _ => block_comment(rest.as_bytes()),
+                };
+                let length =
+                    length.ok_or_else(|| fault(2, "this comment is never closed", "end it with */"))?;
                 comments.push(Span { start: at, end: at + length });
                 at += length;
                 continue;
             }
             Some(quote @ ('\'' | '"')) => {
                 let hint = "close it, and double any quote inside it: 'it''s'";
-                let length =
-                    quoted_length(rest, false).ok_or_else(|| fault(1, "this quote is never closed", hint))?;
+                let length = quoted(rest.as_bytes(), false)
+                    .ok_or_else(|| fault(1, "this quote is never closed", hint))?;
                 if quote == '"' && length == 2 {
                     return Err(fault(2, "a name cannot be empty", "text takes single quotes: ''"));
                 }
@@ -108,6 +112,25 @@ pub(super) fn tokenize<'a>(
     }
 }
 
+fn is_blank(character: char) -> bool {
+    character.is_whitespace() || character == '\u{feff}'
+}
+
+pub fn starts_word(character: char) -> bool {
+    character.is_alphabetic() || character == '_'
+}
+
+pub fn word_length(text: &str) -> usize {
+    text.find(|character: char| !character.is_alphanumeric() && character != '_').unwrap_or(text.len())
+}
+
+/// Where the SQL starts, if the text opens with `/* SQL */`.
+pub fn hybrid_start(text: &str) -> Option<usize> {
+    let inside = text.trim_start_matches(is_blank).strip_prefix("/*")?.trim_start();
+    let after = inside.get(..3).filter(|word| word.eq_ignore_ascii_case("SQL")).map(|_| &inside[3..])?;
+    Some(text.len() - after.trim_start().strip_prefix("*/")?.len())
+}
+
 fn digits(text: &str) -> usize {
     text.bytes().take_while(u8::is_ascii_digit).count()
 }
@@ -130,8 +153,9 @@ fn number(text: &str) -> (Kind, usize) {
 /// Embedded SQL must be one balanced query, so that it cannot reach outside its brackets.
 fn closing_bracket(text: &str, opening: Span) -> Checked<usize> {
     let mut depth = 1;
-    for (span, token) in sql_tokens(text, opening.end) {
-        match token {
+    for token in tokens_from(text, opening.end) {
+        let span = Span { start: token.start, end: token.start + 1 };
+        match token.source {
             "(" => depth += 1,
             ")" if depth == 1 => return Ok(span.start),
             ")" => depth -= 1,

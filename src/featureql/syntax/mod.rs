@@ -6,8 +6,8 @@ mod format;
 mod forms;
 mod lexer;
 mod parser;
-pub mod scan;
 mod statement;
 
 pub use format::{Renames, closable, format_expression, format_script, write_name, write_word};
+pub(super) use lexer::hybrid_start;
 pub(super) use parser::{parse_expression, parse_script};

@@ -1,10 +1,10 @@
 //! The parser's entry points and its cursor over tokens.
 
 use super::{
-    ast::{Expr, Identifier, Name, Script, Statement, StatementKind},
-    lexer::{Kind, Token, tokenize},
-    scan::{hybrid_start, sql_tokens},
+    ast::{Expr, Identifier, Name, Origin, Script, Statement, StatementKind},
+    lexer::{Kind, Token, hybrid_start, tokenize},
 };
+use crate::backend::tokens::tokens_from;
 use crate::featureql::{
     Span,
     error::{Checked, Fault, code},
@@ -29,12 +29,15 @@ pub(in crate::featureql) fn parse_script(text: &str) -> Checked<Script> {
         let span = Span { start: at, end: at + 1 };
         return Err(Fault::new(code::SYNTAX, span, "the text holds a NUL character", "save it as UTF-8"));
     }
-    let mut comments = Vec::new();
-    let statements = match hybrid_start(text) {
-        Some(start) => vec![hybrid(text, start, &mut comments)?],
-        None => Parser::new(tokenize(text, 0, false, &mut comments)?).statements()?,
-    };
-    Ok(Script { statements, comments })
+    let mut script = Script::default();
+    match hybrid_start(text) {
+        Some(start) => hybrid(text, start, &mut script)?,
+        None => {
+            let mut parser = Parser::new(tokenize(text, 0, false, &mut script.comments)?);
+            (script.statements, script.origins) = (parser.statements()?, parser.origins);
+        }
+    }
+    Ok(script)
 }
 
 pub(in crate::featureql) fn parse_expression(text: &str) -> Checked<Expr> {
@@ -44,19 +47,22 @@ pub(in crate::featureql) fn parse_expression(text: &str) -> Checked<Expr> {
     Ok(expr)
 }
 
-fn hybrid(text: &str, mut start: usize, comments: &mut Vec<Span>) -> Checked<Statement> {
+fn hybrid(text: &str, mut start: usize, script: &mut Script) -> Checked<()> {
+    const MARKER: &str = "FEATUREQL/*";
+    let is_marker =
+        |at: &usize| text.get(*at..at + MARKER.len()).is_some_and(|found| found.eq_ignore_ascii_case(MARKER));
     let mut parts = Vec::new();
-    while let Some((marker, _)) = sql_tokens(text, start)
-        .find(|(span, word)| word.eq_ignore_ascii_case("FEATUREQL") && text[span.end..].starts_with("/*"))
-    {
-        let mut parser = Parser::new(tokenize(text, marker.end + 2, true, comments)?);
-        parts.push((Span { start, end: marker.start }, parser.query()?));
+    while let Some(end) = tokens_from(text, start).map(|token| token.start).find(is_marker) {
+        let mut parser = Parser::new(tokenize(text, end + MARKER.len(), true, &mut script.comments)?);
+        parts.push((Span { start, end }, parser.query()?));
         parser.eat(";");
         parser.expect_end()?;
         start = parser.peek().span.end;
+        script.origins.extend(parser.origins);
     }
     let kind = StatementKind::Hybrid { parts, tail: Span { start, end: text.len() } };
-    Ok(Statement { kind, span: Span { start: 0, end: text.len() } })
+    script.statements.push(Statement { kind, span: Span { start: 0, end: text.len() } });
+    Ok(())
 }
 
 pub(super) struct Parser<'a> {
@@ -66,11 +72,12 @@ pub(super) struct Parser<'a> {
     nesting: usize,
     /// Of the tallest expression finished since the current one began.
     pub height: usize,
+    pub origins: Vec<Origin>,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(tokens: Vec<Token<'a>>) -> Self {
-        Parser { tokens, at: 0, nesting: 0, height: 0 }
+        Parser { tokens, at: 0, nesting: 0, height: 0, origins: Vec::new() }
     }
 
     pub fn ahead(&self, distance: usize) -> Token<'a> {
