@@ -22,6 +22,11 @@ pub trait Dialect: Send + Sync {
         self.identifier(&name.text)
     }
 
+    /// A column of the user's relation `t`, as its declared type.
+    fn declared_column(&self, name: &Identifier, ty: &Type) -> String {
+        self.cast(&format!("t.{}", self.external_identifier(name)), None, ty, false)
+    }
+
     fn string(&self, text: &str) -> String {
         sql_string(text)
     }
@@ -146,6 +151,12 @@ pub trait Dialect: Send + Sync {
         None
     }
 
+    /// A query that gives no row if these keys of the relation `t` only ever rise, and so are unique. Worth
+    /// having where that is much cheaper than grouping by them.
+    fn key_disorder_query(&self, _relation: &str, _keys: &[String]) -> Option<String> {
+        None
+    }
+
     /// A statement that has the engine check a query without running it.
     fn dry_run(&self, sql: &str) -> String {
         format!("EXPLAIN {sql}")
@@ -169,6 +180,20 @@ impl Dialect for DuckDbDialect {
         Some(format!(
             "SELECT name, type FROM pragma_table_info({}) WHERE pk",
             self.string(&self.origin(table)?)
+        ))
+    }
+
+    /// The window streams, and unordered keys stop it at once.
+    fn key_disorder_query(&self, relation: &str, keys: &[String]) -> Option<String> {
+        let (mut columns, mut no_rise, mut missing) = (Vec::new(), "TRUE".to_owned(), String::new());
+        for (at, key) in keys.iter().enumerate().rev() {
+            columns.push(format!("{key} AS key{at}, lag({key}) OVER () AS before{at}"));
+            no_rise = format!("key{at} < before{at} OR (key{at} = before{at} AND ({no_rise}))");
+            missing += &format!(" OR key{at} IS NULL");
+        }
+        let columns = columns.join(", ");
+        Some(format!(
+            "SELECT 1 FROM (SELECT {columns} FROM {relation} AS t) WHERE {no_rise}{missing} LIMIT 1"
         ))
     }
 }

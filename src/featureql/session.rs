@@ -103,7 +103,7 @@ impl Session {
     }
 
     /// Runs all but the last statement's SQL, which it gives for the caller to stream, copy or time.
-    /// That SQL relies on the keys that the database enforces at this moment.
+    /// That SQL does not check for repeats of keys that were found unique at this moment.
     pub fn prepare(&mut self, text: &str, connection: &mut dyn Connection) -> Result<Translation, Error> {
         let script = parse_script(text).map_err(|fault| fault.locate(text))?;
         let mut last: Option<Translation> = None;
@@ -169,7 +169,9 @@ impl Session {
         }
         // SQL around a query may create or alter the tables that it reads.
         let stable = !matches!(statement.kind, StatementKind::Hybrid { .. }) || !super::effects(text).writes;
-        let mut is_unique = |source: &Source| stable && self.has_primary_key(source, connection);
+        let mut is_unique = |source: &Source| {
+            stable && (self.has_primary_key(source, connection) || self.has_rising_keys(source, connection))
+        };
         let mut compile =
             |catalog: &mut Catalog| self.compile(text, statement, catalog, Detail::Sql, &mut is_unique);
         match &self.home {
@@ -200,6 +202,17 @@ impl Session {
                 keys.clone()
                     .any(|(key, ty)| key.text.eq_ignore_ascii_case(name) && Some(ty) == exact.as_ref())
             })
+    }
+
+    /// Tables and files are often stored in the order of their keys, and one pass then shows that none repeats.
+    fn has_rising_keys(&self, source: &Source, connection: &mut dyn Connection) -> bool {
+        let relation =
+            self.dialect.origin(&source.origin).filter(|_| !matches!(source.origin, Origin::Sql(_)));
+        let keys =
+            source.columns.iter().take(source.keys).map(|(name, ty)| self.dialect.declared_column(name, ty));
+        let query = relation
+            .and_then(|relation| self.dialect.key_disorder_query(&relation, &keys.collect::<Vec<_>>()));
+        query.is_some_and(|query| connection.query(&query).is_ok_and(|disorder| disorder.rows.is_empty()))
     }
 
     /// An engine's error in terms of the query that the user wrote.

@@ -111,6 +111,7 @@ fn a_key_that_matches_two_rows_is_an_error_only_when_it_is_looked_up() {
     bench.sql(
         "INSERT INTO customers VALUES (2, 'Bea', NULL, 0), (NULL, 'Nil', NULL, 0), (NULL, 'Nul', NULL, 0)",
     );
+    bench.sql("INSERT INTO orders VALUES (14, 1, 0)");
     bench.sql("ALTER TABLE lines RENAME TO kept; CREATE VIEW lines AS SELECT kept.* FROM kept, range(2)");
     bench.expect(&[
         ("RETURN NAME FROM SHOP FOR CUSTOMER_ID := BIND_VALUES(ARRAY[1, NULL])", "Ada | NULL"),
@@ -120,6 +121,7 @@ fn a_key_that_matches_two_rows_is_an_error_only_when_it_is_looked_up() {
             "RETURN NAME FROM SHOP FOR CUSTOMER_ID := BIND_COLUMNS(id FROM TABLE(customers))",
             "UE/DUPLICATE-KEY",
         ),
+        ("RETURN PRICE FROM SHOP FOR ORDER_ID := BIND_VALUE(14)", "UE/DUPLICATE-KEY"),
         ("RETURN RELATED(SUM(C[budget])) FROM SHOP", "UE/DUPLICATE-KEY"),
         ("RETURN RELATED(SUM(L[quantity])) FROM SHOP", "UE/DUPLICATE-KEY"),
     ]);

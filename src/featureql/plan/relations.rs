@@ -85,8 +85,9 @@ impl Planner<'_, '_> {
         for (index, used) in mem::take(&mut self.sources) {
             let source = &self.dag.sources[index];
             let relation = self.origin(&source.origin, source.span)?;
-            let value =
-                |column: usize| self.user_column(&source.columns[column].0, &source.columns[column].1);
+            let value = |column: usize| {
+                self.dialect.declared_column(&source.columns[column].0, &source.columns[column].1)
+            };
             let mut query = SqlQuery { from: vec![format!("{relation} AS t")], ..SqlQuery::default() };
             let mut columns: Vec<(&usize, &String)> = used.columns.iter().collect();
             columns.sort();
@@ -116,10 +117,6 @@ impl Planner<'_, '_> {
             });
         }
         Ok(ctes)
-    }
-
-    fn user_column(&self, name: &Identifier, ty: &Type) -> String {
-        self.dialect.cast(&format!("t.{}", self.dialect.external_identifier(name)), None, ty, false)
     }
 
     fn origin(&self, origin: &Origin, span: Span) -> Checked<String> {
@@ -269,7 +266,7 @@ impl Planner<'_, '_> {
                     .iter()
                     .chain(&positions)
                     .zip(&types)
-                    .map(|(name, ty)| self.user_column(name, ty))
+                    .map(|(name, ty)| self.dialect.declared_column(name, ty))
                     .collect();
                 self.reads.push(Read {
                     origin: origin.clone(),
