@@ -123,8 +123,11 @@ impl Catalog {
         replace: bool,
         namespace: Option<&Name>,
         query: &Query,
+        work: &mut usize,
     ) -> Checked<Vec<Change>> {
-        let (created, dependants) = Checker::new(self).create(namespace, query)?;
+        let mut checker = Checker::new(self, *work);
+        let (created, dependants) = checker.create(namespace, query)?;
+        *work = checker.dag.work;
         let existing =
             created.iter().zip(&query.returned).find(|(feature, _)| self.get(&feature.name).is_some());
         if let (false, Some((feature, item))) = (replace, existing) {

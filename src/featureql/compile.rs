@@ -33,6 +33,8 @@ pub struct Translation {
     pub steps: Vec<(String, Translation)>,
     pub(super) span: Span,
     pub(super) is_hybrid: bool,
+    /// Operations spent on the text so far.
+    pub(super) work: usize,
     /// What a catalog statement did. The SQL only selects these rows.
     pub(super) changes: Option<Vec<Change>>,
 }
@@ -50,6 +52,8 @@ pub(super) struct Compiler<'a, 'p> {
     pub dialect: &'a dyn Dialect,
     pub docs: &'a dyn Docs,
     pub detail: Detail,
+    /// Operations spent on earlier statements.
+    pub work: usize,
     pub is_unique: &'a mut KeyProof<'p>,
 }
 
@@ -58,7 +62,7 @@ const MOST_WARNINGS: usize = 20;
 
 impl Compiler<'_, '_> {
     pub fn statement(&mut self, statement: &Statement, catalog: &mut Catalog) -> Result<Translation, Error> {
-        let mut translation = Translation { span: statement.span, ..Translation::default() };
+        let mut translation = Translation { span: statement.span, work: self.work, ..Translation::default() };
         self.fill(&mut translation, &statement.kind, catalog).map_err(|fault| fault.locate(self.text))?;
         Ok(translation)
     }
@@ -72,7 +76,7 @@ impl Compiler<'_, '_> {
         match kind {
             StatementKind::Query(query) => self.query(translation, query, catalog)?,
             StatementKind::Show { subject, namespace, query } => {
-                let mut checker = Checker::new(catalog);
+                let mut checker = Checker::new(catalog, translation.work);
                 let checked = checker.show(*subject, namespace.as_ref(), query, self.docs)?;
                 self.select(translation, &mut checker, checked)?;
             }
@@ -87,7 +91,7 @@ impl Compiler<'_, '_> {
                 (translation.is_hybrid, translation.columns) = (true, Vec::new());
             }
             StatementKind::Create { replace, namespace, query } => {
-                let changes = catalog.create(*replace, namespace.as_ref(), query)?;
+                let changes = catalog.create(*replace, namespace.as_ref(), query, &mut translation.work)?;
                 translation.features =
                     changes.iter().filter_map(|[name, ..]| catalog.get(name).cloned()).collect();
                 self.changes(translation, changes);
@@ -100,7 +104,7 @@ impl Compiler<'_, '_> {
     }
 
     fn query(&mut self, translation: &mut Translation, query: &Query, catalog: &Catalog) -> Checked<()> {
-        let mut checker = Checker::new(catalog);
+        let mut checker = Checker::new(catalog, translation.work);
         let checked = checker.query(query)?;
         if self.detail == Detail::Features {
             translation.features.extend(checker.features());
@@ -130,6 +134,7 @@ impl Compiler<'_, '_> {
     ) -> Checked<()> {
         let (sql, reads) = plan::to_sql(&mut checker.dag, &select, self.dialect, self.is_unique)?;
         translation.sql += &sql;
+        translation.work = checker.dag.work + sql.len() / 64;
         translation.reads.extend(reads);
         translation.columns = select
             .outputs

@@ -2,13 +2,15 @@
 
 /// Bytes of query text.
 pub const TEXT_BYTES: usize = 4 << 20;
+/// Statements in one text, or queries inside one piece of SQL.
+pub const STATEMENTS: usize = 2_000;
 /// Brackets and prefix operators inside one another.
 pub const NESTING: usize = 200;
 /// Operators applied one after another in one expression.
 pub const EXPRESSION_HEIGHT: usize = 4_000;
 /// Operations from an output down to an input, through every feature between them.
 pub const DEPENDENCY_DEPTH: usize = 30_000;
-/// Operations visited once `RELATED` and `VARIANT` are expanded.
+/// Operations in one text, once `RELATED` and `VARIANT` are expanded.
 pub const OPERATIONS: usize = 3_000_000;
 /// Arrays and rows inside one another.
 pub const TYPE_DEPTH: usize = 16;

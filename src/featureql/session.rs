@@ -11,7 +11,7 @@ use super::{
     compile::{CHANGE_COLUMNS, Compiler},
     dag::Source,
     error::{Fault, near_names},
-    plan::{DUPLICATE_KEY, KeyProof},
+    plan::DUPLICATE_KEY,
     store::Store,
     syntax::{
         ast::{Statement, StatementKind},
@@ -89,7 +89,9 @@ impl Session {
         let script = parse_script(text).map_err(|fault| fault.locate(text))?;
         let (mut catalog, mut last) = (self.catalog()?, Translation::default());
         for statement in &script.statements {
-            last = self.compile(text, statement, &mut catalog, detail, &mut |_| false)?;
+            let (dialect, docs, work) = (self.dialect, &*self.docs, last.work);
+            last = Compiler { text, dialect, docs, detail, work, is_unique: &mut |_| false }
+                .statement(statement, &mut catalog)?;
         }
         Ok(last)
     }
@@ -111,7 +113,7 @@ impl Session {
             if let Some(earlier) = &last {
                 self.execute(text, earlier, connection)?;
             }
-            last = Some(self.apply(text, statement, connection)?);
+            last = Some(self.apply(text, statement, last.map_or(0, |earlier| earlier.work), connection)?);
         }
         Ok(last.unwrap_or_default())
     }
@@ -137,22 +139,11 @@ impl Session {
         Ok(Table { columns: CHANGE_COLUMNS.map(column).to_vec(), rows, shape: Shape::Rows })
     }
 
-    fn compile(
-        &self,
-        text: &str,
-        statement: &Statement,
-        catalog: &mut Catalog,
-        detail: Detail,
-        is_unique: &mut KeyProof,
-    ) -> Result<Translation, Error> {
-        Compiler { text, dialect: self.dialect, docs: &*self.docs, detail, is_unique }
-            .statement(statement, catalog)
-    }
-
     fn apply(
         &mut self,
         text: &str,
         statement: &Statement,
+        work: usize,
         connection: &mut dyn Connection,
     ) -> Result<Translation, Error> {
         let changes_catalog =
@@ -172,8 +163,9 @@ impl Session {
         let mut is_unique = |source: &Source| {
             stable && (self.has_primary_key(source, connection) || self.has_rising_keys(source, connection))
         };
-        let mut compile =
-            |catalog: &mut Catalog| self.compile(text, statement, catalog, Detail::Sql, &mut is_unique);
+        let (dialect, docs, detail) = (self.dialect, &*self.docs, Detail::Sql);
+        let mut compiler = Compiler { text, dialect, docs, detail, work, is_unique: &mut is_unique };
+        let mut compile = |catalog: &mut Catalog| compiler.statement(statement, catalog);
         match &self.home {
             Home::Stored(store) if changes_catalog => store.update(compile),
             Home::Stored(store) => compile(&mut store.read()?),

@@ -27,6 +27,7 @@ fn what_is_too_large_is_refused() {
         format!("RETURN {}1", "NOT ".repeat(50_000)),
         format!("RETURN 1{}", " + 1".repeat(50_000)),
         format!("RETURN '{}'", "x".repeat(5 << 20)),
+        "RETURN 1;".repeat(3_000),
         chain(20_000, "@ + 1"),
         chain(100, "ROW(@ AS a, @ AS b)"),
         chain(100, "SUM(@)"),

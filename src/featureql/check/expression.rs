@@ -31,14 +31,14 @@ impl<'a> Checker<'a> {
         if self.dag.facts(node).grains > limits::GRAINS {
             return Err(Fault::past_limit(span, limits::GRAINS, "aggregations inside one another"));
         }
-        match if expr.as_name().is_some() { (0, 0) } else { self.dag[node].ty.extent() } {
+        match self.dag[node].ty.extent() {
             (depth, _) if depth > limits::TYPE_DEPTH => {
                 Err(Fault::past_limit(span, limits::TYPE_DEPTH, "levels in one type"))
             }
             (_, fields) if fields > limits::TYPE_FIELDS => {
                 Err(Fault::past_limit(span, limits::TYPE_FIELDS, "fields in one type"))
             }
-            (_, fields) => self.spend(fields, span).map(|()| node),
+            (_, fields) => self.spend(fields / 16, span).map(|()| node),
         }
     }
 

@@ -96,9 +96,12 @@ pub(super) struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
+    /// `work` is what earlier statements of the same text took.
+    pub fn new(catalog: &'a Catalog, work: usize) -> Self {
+        let mut dag = Dag::default();
+        dag.work = work;
         Checker {
-            dag: Dag::default(),
+            dag,
             warnings: Vec::new(),
             catalog,
             definitions: Vec::new(),
@@ -142,7 +145,14 @@ impl<'a> Checker<'a> {
         self.check_definitions()?;
         let created: Vec<Feature> = self.local.values().map(|&id| self.describe(id)).collect();
         let mut dependants = Vec::new();
-        for name in self.catalog.downstream_of(created.iter().map(|feature| feature.name.as_str())) {
+        let replaced: Vec<&str> = created
+            .iter()
+            .map(|feature| feature.name.as_str())
+            .filter(|name| self.catalog.get(name).is_some())
+            .collect();
+        let downstream =
+            if replaced.is_empty() { IndexSet::new() } else { self.catalog.downstream_of(replaced) };
+        for name in downstream {
             if let (false, Some(id)) = (self.local.contains_key(name), self.find_stored(name, query.span)?) {
                 self.meaning(id, query.span)?;
                 dependants.push(self.describe(id));
@@ -215,6 +225,7 @@ impl<'a> Checker<'a> {
         }
         for namespace in &query.namespaces {
             let prefix = format!("{}.", namespace.key());
+            self.spend(self.local.len() / 16, namespace.span)?;
             if !self.known_names().any(|name| name.starts_with(&prefix)) {
                 let known = self.known_names().filter_map(|name| Some(name.rsplit_once('.')?.0));
                 let hint = format!(

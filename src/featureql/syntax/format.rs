@@ -169,12 +169,11 @@ impl Writer<'_> {
             }
             StatementKind::Hybrid { parts, tail } => {
                 self.put("/* SQL */");
-                for (sql, query) in parts {
+                for (index, (sql, query)) in parts.iter().enumerate() {
                     self.out += &format!("{}FEATUREQL/*\n", &self.text[sql.start..sql.end]);
                     self.query(query);
                     self.put("\n");
-                    let next = parts.iter().map(|(sql, _)| sql).find(|sql| sql.start > query.span.start);
-                    self.comments_before(next.unwrap_or(tail).start, "");
+                    self.comments_before(parts.get(index + 1).map_or(tail, |(sql, _)| sql).start, "");
                     self.put("*/");
                 }
                 self.out += &self.text[tail.start..tail.end];
@@ -266,7 +265,10 @@ impl Writer<'_> {
 
     fn name(&mut self, name: &Name) {
         let text = match self.renames.and_then(|renames| renames.get(&(name.span.start, name.key()))) {
-            Some(full) => write_name(full),
+            Some(full) => match full.strip_suffix(&name.key()).filter(|_| self.keep_case) {
+                Some(namespace) => write_name(&format!("{namespace}{}", name.written())),
+                None => write_name(full),
+            },
             None if self.keep_case => dotted(name.parts.iter().map(String::as_str)),
             None => {
                 let parts: Vec<String> = name.parts.iter().map(|part| part.to_uppercase()).collect();

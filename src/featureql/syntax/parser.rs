@@ -54,6 +54,9 @@ fn hybrid(text: &str, mut start: usize, script: &mut Script) -> Checked<()> {
     let mut parts = Vec::new();
     while let Some(end) = tokens_from(text, start).map(|token| token.start).find(is_marker) {
         let mut parser = Parser::new(tokenize(text, end + MARKER.len(), true, &mut script.comments)?);
+        if parts.len() == limits::STATEMENTS {
+            return Err(Fault::past_limit(parser.peek().span, limits::STATEMENTS, "queries inside its SQL"));
+        }
         parts.push((Span { start, end }, parser.query()?));
         parser.eat(";");
         parser.expect_end()?;

@@ -5,12 +5,18 @@ use super::{
     lexer::Kind,
     parser::Parser,
 };
-use crate::featureql::error::{Checked, Fault, code};
+use crate::featureql::{
+    error::{Checked, Fault, code},
+    limits,
+};
 
 impl Parser<'_> {
     pub fn statements(&mut self) -> Checked<Vec<Statement>> {
         let mut statements = vec![self.statement()?];
         while self.eat(";") && self.peek().kind != Kind::End {
+            if statements.len() == limits::STATEMENTS {
+                return Err(Fault::past_limit(self.peek().span, limits::STATEMENTS, "statements"));
+            }
             statements.push(self.statement()?);
         }
         self.expect_end()?;
