@@ -3,6 +3,7 @@
 pub mod backend;
 pub mod cache;
 pub mod featureql;
+pub mod features;
 pub mod graph;
 pub mod rows;
 pub mod shell;

@@ -49,6 +49,11 @@ impl Context<'_> {
         Key::new(self.cache, "step", &[])
     }
 
+    /// False when earlier work must not be built on: under `--force`, or for a node that is not cached for good.
+    pub fn may_reuse_steps(&self) -> bool {
+        self.reuse_steps
+    }
+
     /// The steps that earlier runs of this node reported in [`super::Outcome::steps`].
     pub fn passed_steps(&self) -> FxHashSet<Digest> {
         if self.reuse_steps {

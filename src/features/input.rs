@@ -1,0 +1,148 @@
+//! Rows that a job reads: files, or a query on an engine.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context as _, Result, bail, ensure};
+
+use crate::{
+    backend::{
+        Effects, Engine, OpenOptions,
+        tokens::{span, statements, tokenize},
+    },
+    cache::{
+        Cache, FileState, Found,
+        pattern::{Pattern, is_glob},
+    },
+    graph::{Context, Key},
+    text::sql_string,
+};
+
+#[derive(Clone)]
+pub enum Input {
+    /// A normalized file, folder or glob.
+    Files(String),
+    Query(Arc<Query>),
+}
+
+pub struct Query {
+    preamble: String,
+    query: String,
+    effects: Effects,
+    engine: Arc<Engine>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Parquet,
+    Csv,
+    Json,
+}
+
+/// One file to scan.
+pub(super) struct Part {
+    pub path: String,
+    /// What errors call it.
+    pub label: String,
+    pub format: Format,
+}
+
+impl Part {
+    pub fn of(path: &str) -> Result<Part> {
+        let name = path.to_ascii_lowercase();
+        let plain = name.strip_suffix(".gz").or(name.strip_suffix(".zst")).unwrap_or(&name);
+        let format = match Path::new(plain).extension().and_then(|extension| extension.to_str()) {
+            // Spark and Trino write Parquet files with no extension.
+            Some("parquet" | "parq" | "pq") | None => Format::Parquet,
+            Some("csv" | "tsv" | "txt") => Format::Csv,
+            Some("json" | "jsonl" | "ndjson") => Format::Json,
+            Some(_) => bail!(
+                "cannot tell the format of {path}: its name must end in .parquet, .csv, .tsv, .json or .jsonl"
+            ),
+        };
+        Ok(Part { path: path.to_owned(), label: path.to_owned(), format })
+    }
+}
+
+impl Input {
+    /// The rows of the last statement of `sql`.
+    pub fn query(sql: &str, engine: Arc<Engine>) -> Result<Input> {
+        let last = statements(&tokenize(sql)).last().map(span).context("its SQL is empty")?;
+        let (preamble, query) = (sql[..last.start].to_owned(), sql[last].to_owned());
+        Ok(Input::Query(Arc::new(Query { preamble, query, effects: Effects::of(sql), engine })))
+    }
+
+    /// The files and globs that it names.
+    pub fn reads(&self) -> Vec<String> {
+        match self {
+            Input::Files(pattern) => vec![pattern.clone()],
+            Input::Query(query) => {
+                [&query.effects, &query.engine.seed].map(|it| &it.reads.files[..]).concat()
+            }
+        }
+    }
+
+    /// `name` is what `why` calls it. With `has_max_age`, a query may read the clock and still be cached.
+    pub(super) fn describe(&self, key: &mut Key, name: &str, has_max_age: bool) -> Result<()> {
+        let query = match self {
+            Input::Files(pattern) => {
+                key.define(name, pattern);
+                return key.input(pattern);
+            }
+            Input::Query(query) => query,
+        };
+        key.define(name, &query.preamble);
+        key.define(name, &query.query);
+        query.engine.describe(key, has_max_age);
+        query.effects.reads.describe(key, has_max_age);
+        if (query.effects.volatile || query.engine.seed.volatile) && !has_max_age {
+            key.unknowable(format!(
+                "{name} reads the clock or draws random numbers; give it a `max_age` to cache it"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Its files in order. A query is run once, into the file `scratch`.
+    pub(super) fn parts(&self, context: &Context, label: &str, scratch: &Path) -> Result<Vec<Part>> {
+        let query = match self {
+            Input::Files(pattern) => {
+                return data_files(pattern, context.cache)?.iter().map(|(path, _)| Part::of(path)).collect();
+            }
+            Input::Query(query) => query,
+        };
+        let only_reads = !query.effects.writes && !query.engine.seed.queries_matter;
+        let mut connection =
+            query.engine.backend.open(&OpenOptions { only_reads, ..OpenOptions::default() })?.connect()?;
+        let path = scratch.to_string_lossy().into_owned();
+        let watch = context.watch(connection.interrupter());
+        let copy =
+            format!("{}COPY ({}) TO {} (FORMAT parquet)", query.preamble, query.query, sql_string(&path));
+        let copied = connection.execute(&copy);
+        watch.check()?;
+        copied.with_context(|| label.to_owned())?;
+        Ok(vec![Part { path, label: label.to_owned(), format: Format::Parquet }])
+    }
+}
+
+/// The files at a path, sorted. In a folder or a glob, names that start with `.` or `_` hold no data.
+pub(super) fn data_files(pattern: &str, cache: &Cache) -> Result<Vec<(String, FileState)>> {
+    let look = |path: &str| cache.files.look(path).with_context(|| format!("cannot read {path}"));
+    match look(pattern)? {
+        Found::File(state) => return Ok(vec![(pattern.to_owned(), state)]),
+        Found::Special => bail!("{pattern} is not a regular file"),
+        Found::Nothing if !is_glob(pattern) => bail!("{pattern} does not exist"),
+        _ => {}
+    }
+    let (all, mut files) = (Pattern::new(pattern)?, Vec::new());
+    for path in all.files()? {
+        let mut below =
+            path.strip_prefix(all.base()).filter(|_| all.base() != ".").unwrap_or(&path).split('/');
+        if !below.any(|name| name.starts_with(['.', '_']) && !name.contains('='))
+            && let Found::File(state) = look(&path)?
+        {
+            files.push((path, state));
+        }
+    }
+    ensure!(!files.is_empty(), "{pattern} holds no data file");
+    Ok(files)
+}

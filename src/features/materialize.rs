@@ -1,0 +1,340 @@
+//! The job that makes a view's materialized layer equal to the newest row of each entity in its source.
+
+use std::{
+    fs::TryLockError,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use indexmap::IndexMap;
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Input, Micros, Store, View,
+    codec::{self, Entry, MANIFEST_KEY, SUMMARY_KEY},
+    history::Head,
+    input::{Part, data_files},
+    now,
+    online::{Layer, Writer},
+    sqlite::open_lock_file,
+    workspace::{Workspace, entry},
+};
+use crate::{
+    cache::{BUILD, Digest},
+    graph::{Context, Job, Key, Outcome, Status, Stop},
+    text::count,
+};
+
+/// The newest event of a view that has no rows.
+pub(super) const NO_EVENT: Micros = Micros::MIN;
+/// How many pushed rows are merged at a time.
+const BATCH_ROWS: usize = 2048;
+
+pub struct Materialize {
+    pub store: Arc<Store>,
+    pub view: Arc<View>,
+    /// `None` for a view that has only what was pushed to its offline side.
+    pub input: Option<Input>,
+    /// Also undo the view's online pushes.
+    pub reset: bool,
+    pub has_max_age: bool,
+}
+
+/// What a materialized layer was made from. It is kept in the store itself, beside the rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    /// The build, the view's layout, and all that a query depends on.
+    definition: Digest,
+    files: Vec<(String, Digest)>,
+    pushes: Head,
+    pub(super) entities: u64,
+    newest_event: Micros,
+}
+
+impl Manifest {
+    /// With its bytes. A write that did not finish leaves none.
+    pub(super) fn stored(store: &Store, view: &View) -> Result<Option<(Manifest, Vec<u8>)>> {
+        let bytes = store.get_one(view, Layer::Materialized, MANIFEST_KEY)?;
+        Ok(bytes.and_then(|bytes| Some((postcard::from_bytes(bytes.strip_prefix(b"\0")?).ok()?, bytes))))
+    }
+
+    fn entry(&self) -> Result<Entry> {
+        Ok((MANIFEST_KEY.to_vec(), postcard::to_extend(self, vec![0])?))
+    }
+
+    /// Equal for layers that hold the same rows, however they came by them.
+    fn stamp(&self) -> String {
+        let files = self.files.iter().flat_map(|(path, digest)| [path.as_bytes(), &digest.0]);
+        Digest::of_parts([&self.definition.0[..], &self.pushes.digest.0].into_iter().chain(files)).to_string()
+    }
+}
+
+/// The node's details.
+#[derive(Serialize, Deserialize)]
+struct Details {
+    view: String,
+    entities: u64,
+    stamp: String,
+}
+
+/// Which of two rows with equal times is right depends on their files' order, and a stored row's is not kept.
+#[derive(Debug, thiserror::Error)]
+#[error("a new file ties with a stored row")]
+struct UndecidedTie;
+
+/// A write in progress.
+struct Load {
+    writer: Box<dyn Writer>,
+    manifest: Manifest,
+}
+
+impl Load {
+    /// For keys that are known to be new.
+    fn add(&mut self, entries: &[Entry]) -> Result<()> {
+        self.manifest.entities += entries.len() as u64;
+        self.put(entries)
+    }
+
+    fn put(&mut self, entries: &[Entry]) -> Result<()> {
+        for (_, row) in entries {
+            self.manifest.newest_event = self.manifest.newest_event.max(codec::times(row)?.0);
+        }
+        self.writer.put(entries)
+    }
+
+    /// Keeps the newer row of each of some distinct keys. `is_later`: these come after all that is stored.
+    fn merge(&mut self, entries: Vec<Entry>, is_later: bool) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let stored = self.writer.get(&entries.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>())?;
+        let mut newer = Vec::new();
+        for ((key, row), stored) in entries.into_iter().zip(stored) {
+            match stored {
+                None => self.manifest.entities += 1,
+                Some(stored) if stored == row || codec::times(&stored)? > codec::times(&row)? => continue,
+                Some(stored) if !is_later && codec::times(&stored)? == codec::times(&row)? => {
+                    return Err(UndecidedTie.into());
+                }
+                Some(_) => {}
+            }
+            newer.push((key, row));
+        }
+        self.put(&newer)
+    }
+}
+
+/// Keeps, for each key, the row with the latest times, and of those the last.
+pub(super) fn keep_newest(newest: &mut IndexMap<Vec<u8>, Vec<u8>>, (key, row): Entry) {
+    let kept = newest.entry(key).or_default();
+    if row.get(..codec::TIMES_LENGTH) >= kept.get(..codec::TIMES_LENGTH) {
+        *kept = row;
+    }
+}
+
+impl Materialize {
+    /// Sorts the rows of `parts` by key in DuckDB, and hands the newest of each key to another thread.
+    fn read(
+        &self,
+        workspace: &mut Workspace,
+        parts: &[Part],
+        mut write: impl FnMut(Vec<Entry>) -> Result<()> + Send,
+    ) -> Result<()> {
+        let view = &*self.view;
+        let rows = workspace.gather("source", view, &Vec::from_iter(0..view.features.len()), parts)?;
+        // As text, which is the order of the stored keys.
+        let keys: String = (0..view.keys.len()).map(|at| format!("k{at}::VARCHAR, ")).collect();
+        let sql = format!("FROM {rows} ORDER BY {keys} event DESC, created DESC, place DESC");
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(4);
+            let writing = scope.spawn(move || receiver.into_iter().try_for_each(&mut write));
+            let mut last_key = None;
+            let reading = workspace.stream(&sql, move |mut rows| {
+                rows.dedup_by(|row, earlier| row[..view.keys.len()] == earlier[..view.keys.len()]);
+                let mut entries = rows.iter().map(|row| entry(view, row)).collect::<Result<Vec<_>>>()?;
+                if entries.first().is_some_and(|(key, _)| Some(key) == last_key.as_ref()) {
+                    entries.remove(0);
+                }
+                last_key = entries.last().map(|(key, _)| key.clone()).or(last_key.take());
+                sender.send(entries).map_err(|_| anyhow!("the store stopped taking rows"))
+            });
+            writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(reading)
+        })
+    }
+
+    fn workspace(&self, context: &Context) -> Result<Workspace> {
+        Workspace::open(&self.store, 160 + 2 * self.view.features.len(), Some(context))
+    }
+
+    /// Adds what is new to the stored layer. `None` if anything that it was made from has changed.
+    fn amend(
+        &self,
+        context: &Context,
+        wanted: &Manifest,
+        stored: &(Manifest, Vec<u8>),
+    ) -> Result<Option<(Load, String)>> {
+        let (stored, bytes) = stored;
+        let old: FxHashSet<_> = stored.files.iter().collect();
+        let new: Vec<_> = wanted.files.iter().filter(|file| !old.contains(file)).collect();
+        let has_only_grown = stored.definition == wanted.definition
+            && new.len() + old.len() == wanted.files.len()
+            && self.store.history.extends(&self.view.name, stored.pushes)?;
+        if !has_only_grown {
+            return Ok(None);
+        }
+        let mut files = None;
+        if !new.is_empty() {
+            let parts = new.iter().map(|(path, _)| Part::of(path)).collect::<Result<Vec<_>>>()?;
+            files = Some((self.workspace(context)?, parts));
+        }
+        let Some(writer) = self.store.online.amend(&self.view.name, bytes)? else { return Ok(None) };
+        let manifest =
+            Manifest { entities: stored.entities, newest_event: stored.newest_event, ..wanted.clone() };
+        let mut load = Load { writer, manifest };
+        if let Some((workspace, parts)) = &mut files {
+            let is_later = wanted.files.starts_with(&stored.files) && stored.pushes == Head::default();
+            match self.read(workspace, parts, |entries| load.merge(entries, is_later)) {
+                Err(error) if error.is::<UndecidedTie>() => return Ok(None),
+                read => read?,
+            }
+        }
+        self.add_pushes(&mut load, stored.pushes)?;
+        let added = if new.is_empty() { "offline pushes".to_owned() } else { count(new.len(), "new file") };
+        Ok(Some((load, format!("added {added}"))))
+    }
+
+    fn rebuild(&self, context: &Context, wanted: &Manifest) -> Result<(Load, String)> {
+        let mut source = None;
+        if let Some(input) = &self.input {
+            let workspace = self.workspace(context)?;
+            let label = format!("the query of {}", self.view.name);
+            source = Some((input.parts(context, &label, &workspace.scratch("source.parquet"))?, workspace));
+        }
+        let mut load = Load { writer: self.store.online.replace(&self.view.name)?, manifest: wanted.clone() };
+        if let Some((parts, workspace)) = &mut source {
+            self.read(workspace, parts, |entries| load.add(&entries))?;
+        }
+        self.add_pushes(&mut load, Head::default())?;
+        Ok((load, "read the whole source".to_owned()))
+    }
+
+    fn add_pushes(&self, load: &mut Load, after: Head) -> Result<()> {
+        let mut newest = IndexMap::new();
+        self.store.history.replay(&self.view.name, after, load.manifest.pushes, |entries| {
+            for entry in entries {
+                keep_newest(&mut newest, entry);
+                if newest.len() == BATCH_ROWS {
+                    load.merge(newest.drain(..).collect(), true)?;
+                }
+            }
+            Ok(())
+        })?;
+        load.merge(newest.into_iter().collect(), true)
+    }
+
+    /// Each file with its digest, and a number that any write to one of them changes.
+    fn files(&self, context: &Context) -> Result<(Vec<(String, Digest)>, u64)> {
+        let Some(Input::Files(pattern)) = &self.input else { return Ok(Default::default()) };
+        let files = data_files(pattern, context.cache)?;
+        let versions = files.iter().fold(0u64, |sum, (_, state)| sum.wrapping_add(state.version));
+        Ok((files.into_iter().map(|(path, state)| (path, state.digest)).collect(), versions))
+    }
+
+    fn definition(&self, context: &Context) -> Digest {
+        let query = match self.input {
+            Some(Input::Query(_)) if context.may_reuse_steps() => context.step_base(),
+            // Nothing vouches for this query's rows, so no later run may take them for its own.
+            Some(Input::Query(_)) => Digest::of(fastrand::u128(..).to_le_bytes()),
+            _ => Digest::default(),
+        };
+        Digest::of_parts([BUILD.as_bytes(), self.view.layout().as_bytes(), &query.0])
+    }
+
+    /// Two targets may name one view, and then they take turns.
+    fn take_turn(&self, context: &Context) -> Result<std::fs::File> {
+        let lock = open_lock_file(&self.store.lock_path("materialize", &self.view.name))?;
+        loop {
+            match lock.try_lock() {
+                Err(TryLockError::WouldBlock) if context.cancel.is_set() => {
+                    return Err(Stop::Interrupted.into());
+                }
+                Err(TryLockError::WouldBlock) => context.sleep(Duration::from_millis(20)),
+                locked => return Ok(locked.map(|()| lock)?),
+            }
+        }
+    }
+
+    fn bring_up_to_date(&self, context: &Context) -> Result<(Manifest, String)> {
+        let _turn = self.take_turn(context)?;
+        let (files, versions) = self.files(context)?;
+        let pushes = self.store.history.head(&self.view.name)?;
+        let definition = self.definition(context);
+        let wanted = Manifest { definition, files, pushes, entities: 0, newest_event: NO_EVENT };
+        let amended = match Manifest::stored(&self.store, &self.view)?.filter(|_| context.may_reuse_steps()) {
+            Some((stored, _)) if stored.stamp() == wanted.stamp() => {
+                return Ok((stored, "unchanged".to_owned()));
+            }
+            Some(stored) => self.amend(context, &wanted, &stored)?,
+            None => None,
+        };
+        let (Load { writer, mut manifest }, how) =
+            amended.map_or_else(|| self.rebuild(context, &wanted), Ok)?;
+        context.cache.files.look_again();
+        if self.files(context).ok().is_none_or(|(_, now)| now != versions) {
+            // The rows are not those of the digests taken earlier, so the next run must start afresh.
+            manifest.definition = Digest::default();
+        }
+        writer.commit(&[codec::summary(&self.view, manifest.newest_event, now()), manifest.entry()?])?;
+        Ok((manifest, how))
+    }
+}
+
+impl Job for Materialize {
+    fn describe(&self, key: &mut Key) -> Result<()> {
+        self.view.require_online()?;
+        if let Some(input) = &self.input {
+            input.describe(key, "the source", self.has_max_age)?;
+        }
+        key.share_with_steps();
+        key.define("the view", &self.view.name);
+        key.define("the view's columns", self.view.layout());
+        key.define("reset", [self.reset as u8]);
+        key.define("what was pushed offline", self.store.history.head(&self.view.name)?.digest);
+        Ok(())
+    }
+
+    fn run(&self, context: &Context) -> Result<Outcome> {
+        let (manifest, how) = self.bring_up_to_date(context)?;
+        if self.reset {
+            self.store.reset(&self.view)?;
+        }
+        let details =
+            Details { view: self.view.name.clone(), entities: manifest.entities, stamp: manifest.stamp() };
+        let entities =
+            format!("{} {}", details.entities, if details.entities == 1 { "entity" } else { "entities" });
+        Ok(Outcome {
+            details: serde_json::to_string(&details)?,
+            log: format!("{}: {how}{}\n", self.view.name, if self.reset { "; pushes undone" } else { "" }),
+            ..Outcome::with(Status::Pass, entities)
+        })
+    }
+
+    fn still_holds(&self, cached: &Outcome) -> bool {
+        let holds = || {
+            let Details { stamp, .. } = serde_json::from_str(&cached.details)?;
+            let is_stored =
+                Manifest::stored(&self.store, &self.view)?.is_some_and(|(it, _)| it.stamp() == stamp);
+            anyhow::Ok(
+                is_stored
+                    && !(self.reset && self.store.get_one(&self.view, Layer::Pushed, SUMMARY_KEY)?.is_some()),
+            )
+        };
+        holds().unwrap_or(false)
+    }
+
+    fn estimate(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+}

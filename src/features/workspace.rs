@@ -1,0 +1,242 @@
+//! A scratch DuckDB in which a job reads, checks and sorts its files, within a limit on memory.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use tempfile::TempDir;
+
+use super::{
+    Field, Refusal, Store, Type, View,
+    casts::{REFUSED, Role, checked},
+    codec::{self, Entry},
+    input::{Format, Part},
+    listed,
+};
+use crate::{
+    backend::{Backend, Cells, Connection, Delivery, EngineError, OpenOptions, duckdb::DuckDb},
+    graph::{Context, Watch},
+    rows::{Column, Row, Value},
+    text::{sql_identifier, sql_string},
+};
+
+/// Each thread needs its own buffers, so more of them would not fit the limit.
+const MAX_THREADS: usize = 4;
+
+/// Fields drop in order, and the folder goes last.
+pub struct Workspace {
+    watch: Option<Watch>,
+    connection: Box<dyn Connection>,
+    folder: TempDir,
+}
+
+/// A file as a table, with a way to say which row is which.
+pub struct Scan {
+    pub columns: Vec<Column>,
+    /// What follows FROM. Its column `rowmake_row` counts from 1.
+    pub from: String,
+    label: String,
+}
+
+impl Scan {
+    /// The first of `names` that the file has, in any letter case.
+    pub fn find(&self, names: &[&str]) -> Option<&Column> {
+        names.iter().find_map(|name| self.columns.iter().find(|it| it.name.trim().eq_ignore_ascii_case(name)))
+    }
+
+    pub fn require(&self, names: &[&str], needed_by: &str) -> Result<&Column, Refusal> {
+        self.find(names).ok_or_else(|| {
+            let present = listed(self.columns.iter().map(|column| column.name.as_str()));
+            let missing = format!("{} has no column {}, which {needed_by} needs", self.label, names[0]);
+            Refusal::Invalid(format!("{missing}. Its columns: {present}"))
+        })
+    }
+
+    pub fn checked(&self, column: &Column, role: Role, is_required: bool) -> String {
+        checked(
+            column,
+            role,
+            is_required,
+            &format!("{} || rowmake_row", sql_string(&format!("{}, row ", self.label))),
+        )
+    }
+}
+
+impl Workspace {
+    /// `megabytes` is the limit unless the pipeline sets one.
+    pub fn open(store: &Store, megabytes: usize, context: Option<&Context>) -> Result<Workspace> {
+        let folder = tempfile::Builder::new().prefix("rowmake-features-").tempdir()?;
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let limit = store.registry.memory_limit.clone().unwrap_or(format!("{megabytes}MiB"));
+        let settings = [
+            ("memory_limit", limit),
+            ("threads", threads.to_string()),
+            ("temp_directory", folder.path().join("spill").to_string_lossy().into_owned()),
+        ];
+        let settings = settings.map(|(name, value)| (name.to_owned(), value)).to_vec();
+        let connection =
+            DuckDb::default().open(&OpenOptions { settings, ..OpenOptions::default() })?.connect()?;
+        let watch = context.map(|context| context.watch(connection.interrupter()));
+        Ok(Workspace { watch, connection, folder })
+    }
+
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn explained<T>(&self, result: Result<T, EngineError>) -> Result<T> {
+        self.watch.as_ref().map_or(Ok(()), Watch::check)?;
+        result.map_err(|error| match error.message.split_once(REFUSED) {
+            Some((kind, refusal)) if kind.starts_with("Invalid Input") => {
+                Refusal::Invalid(refusal.to_owned()).into()
+            }
+            _ if error.message.starts_with("Out of Memory") => {
+                anyhow!("DuckDB ran out of memory; raise `memory_limit` under `features`, for example to 2GB")
+            }
+            // What follows is SQL that the user did not write.
+            _ => anyhow!("{}", error.message.split("\n\nLINE ").next().unwrap_or_default()),
+        })
+    }
+
+    pub fn execute(&mut self, sql: &str) -> Result<()> {
+        let result = self.connection.execute(sql);
+        self.explained(result)
+    }
+
+    pub fn query(&mut self, sql: &str) -> Result<crate::rows::Table> {
+        let result = self.connection.query(sql);
+        self.explained(result)
+    }
+
+    pub fn stream(&mut self, sql: &str, mut receive: impl FnMut(Vec<Row>) -> Result<()>) -> Result<()> {
+        let mut failure = None;
+        let result = self.connection.stream(sql, Cells::Typed, &mut |delivery| match delivery {
+            Delivery::Rows(rows) => receive(rows).map_err(|error| {
+                failure = Some(error);
+                EngineError::new("stopped")
+            }),
+            Delivery::Start(..) => Ok(()),
+        });
+        failure.map_or_else(|| self.explained(result), Err)
+    }
+
+    /// A CSV file's columns are all text, or with `as_text` only those, and the rest are detected.
+    pub fn scan(&mut self, part: &Part, as_text: Option<&[&str]>) -> Result<Scan> {
+        // DuckDB would take these characters in a file's name for a glob.
+        let escape =
+            |letter: char| if "[*?".contains(letter) { format!("[{letter}]") } else { letter.into() };
+        let path = sql_string(&part.path.chars().map(escape).collect::<String>());
+        let read = |function: &str, options: &str| {
+            format!("{function}({path}, hive_types_autocast = false{options})")
+        };
+        let mut table = match part.format {
+            Format::Parquet => read("read_parquet", ""),
+            Format::Csv => read("read_csv", ", header = true, all_varchar = true, comment = ''"),
+            Format::Json => read("read_json", ", sample_size = -1"),
+        };
+        let mut columns_of = |table: &str| {
+            let found = self.query(&format!("FROM {table} LIMIT 0")).map(|empty| empty.columns);
+            found.with_context(|| format!("cannot read {}", part.label))
+        };
+        let mut columns = columns_of(&table)?;
+        if let (Format::Csv, Some(names)) = (part.format, as_text) {
+            let is_named =
+                |column: &&Column| names.iter().any(|it| column.name.trim().eq_ignore_ascii_case(it));
+            let types =
+                columns.iter().filter(is_named).map(|it| format!("{}: 'VARCHAR'", sql_string(&it.name)));
+            let types = types.collect::<Vec<_>>().join(", ");
+            if !types.is_empty() {
+                table = read(
+                    "read_csv",
+                    &format!(", header = true, comment = '', sample_size = -1, types = {{{types}}}"),
+                );
+                columns = columns_of(&table)?;
+            }
+        }
+        let from = match part.format {
+            Format::Parquet => format!("(SELECT *, file_row_number + 1 AS rowmake_row FROM {table})"),
+            _ => {
+                let cells: Vec<_> =
+                    columns.iter().map(|it| format!("{} IS NULL", sql_identifier(&it.name))).collect();
+                let is_blank = cells.join(" AND ");
+                format!(
+                    "(FROM (SELECT *, row_number() OVER () AS rowmake_row FROM {table}) WHERE NOT ({is_blank}))"
+                )
+            }
+        };
+        Ok(Scan { columns, from, label: part.label.clone() })
+    }
+
+    /// A query for a view's checked rows in one file, with the columns `k0`.., `event`, `created`, `place`
+    /// and `f0`... `place` grows from row to row and from file to file.
+    ///
+    /// `pushed_at` is the created time of a pushed file that gives none.
+    pub fn rows_of(
+        &mut self,
+        view: &View,
+        features: &[usize],
+        (number, part): (usize, &Part),
+        pushed_at: Option<i64>,
+    ) -> Result<String> {
+        let scan = self.scan(part, None)?;
+        let field = |field: &Field| scan.require(&[view.column(&field.name), &field.name], &view.name);
+        let mut select = Vec::new();
+        for (at, key) in view.keys.iter().enumerate() {
+            select.push(format!("{} AS k{at}", scan.checked(field(key)?, Role::Key(&key.kind), true)));
+        }
+        let time =
+            |name| Ok::<_, Refusal>(scan.checked(scan.require(&[name], &view.name)?, Role::Time, true));
+        let event = time(view.timestamp())?;
+        let created = match (view.created(), pushed_at) {
+            (Some(name), Some(now)) if scan.find(&[name]).is_none() => format!("{now}::BIGINT"),
+            // A row that does not say when it was created counts as known since its event.
+            (Some(name), _) => {
+                let created = scan.checked(scan.require(&[name], &view.name)?, Role::Time, false);
+                format!("coalesce({created}, {})", pushed_at.map_or(event.clone(), |now| now.to_string()))
+            }
+            (None, _) => event.clone(),
+        };
+        select.push(format!("{event} AS event, {created} AS created"));
+        select.push(format!("{}::BIGINT + rowmake_row AS place", (number as i64) << 40));
+        for (at, feature) in features.iter().map(|at| (at, &view.features[*at])) {
+            select.push(format!(
+                "{} AS f{at}",
+                scan.checked(field(feature)?, Role::Feature(&feature.kind), false)
+            ));
+        }
+        Ok(format!("SELECT {} FROM {}", select.join(", "), scan.from))
+    }
+
+    /// The names and types of the columns of [`Workspace::rows_of`].
+    pub fn columns<'a>(view: &'a View, features: &'a [usize]) -> impl Iterator<Item = (String, &'a Type)> {
+        let keys = view.keys.iter().enumerate().map(|(at, key)| (format!("k{at}"), &key.kind));
+        let times = ["event", "created", "place"].map(|name| (name.to_owned(), &Type::Bigint));
+        keys.chain(times).chain(features.iter().map(|at| (format!("f{at}"), &view.features[*at].kind)))
+    }
+
+    /// A relation of a view's checked rows in all of `parts`, which may be the table `name`.
+    ///
+    /// Each file is read by itself, so that what one holds never changes how another is read.
+    pub fn gather(&mut self, name: &str, view: &View, features: &[usize], parts: &[Part]) -> Result<String> {
+        if let [only] = parts {
+            return Ok(format!("({})", self.rows_of(view, features, (0, only), None)?));
+        }
+        let columns: Vec<_> =
+            Workspace::columns(view, features).map(|(name, kind)| format!("{name} {kind}")).collect();
+        self.execute(&format!("CREATE OR REPLACE TABLE {name} ({})", columns.join(", ")))?;
+        for part in parts.iter().enumerate() {
+            let rows = self.rows_of(view, features, part, None)?;
+            self.execute(&format!("INSERT INTO {name} {rows}"))?;
+        }
+        Ok(name.to_owned())
+    }
+}
+
+/// A row of [`Workspace::rows_of`], with all the view's features, as it is stored.
+pub fn entry(view: &View, row: &[Value]) -> Result<Entry> {
+    match row.split_at_checked(view.keys.len()) {
+        Some((key, [Value::Int(event), Value::Int(created), _, values @ ..])) => {
+            Ok((codec::key(key), codec::row(view, *event, *created, values)))
+        }
+        _ => bail!("DuckDB gave a row of {} without its times", view.name),
+    }
+}
