@@ -7,5 +7,6 @@ pub mod features;
 pub mod graph;
 pub mod rows;
 pub mod shell;
+pub mod slt;
 pub mod sql_target;
 pub mod text;

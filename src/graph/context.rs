@@ -10,7 +10,7 @@ use std::{
 
 use rustc_hash::FxHashSet;
 
-use super::{Cancel, Key, Node, Watch, schedule::STACK_BYTES};
+use super::{Cancel, Key, Node, STACK_BYTES, Watch};
 use crate::cache::{Cache, Digest};
 
 pub struct Context<'a> {
@@ -71,7 +71,7 @@ impl Context<'_> {
         &self,
         count: usize,
         own: &mut S,
-        mut hire: impl FnMut() -> Option<S>,
+        mut hire: impl FnMut(&mut S) -> Option<S>,
         work: impl Fn(&mut S, usize) -> R + Sync,
     ) -> Vec<R> {
         /// With fewer items left, starting a thread costs more than it saves.
@@ -84,7 +84,7 @@ impl Context<'_> {
             while let Some(index) = take() {
                 let claim = |spare: isize| (spare > 0).then_some(spare - 1);
                 if count - index >= WORTH_A_HELPER && idle.fetch_update(Relaxed, Relaxed, claim).is_ok() {
-                    let helper = hire().and_then(|mut state| {
+                    let helper = hire(own).and_then(|mut state| {
                         let help = move || {
                             let mut done = Vec::new();
                             while let Some(index) = (idle.load(Relaxed) >= 0).then(take).flatten() {

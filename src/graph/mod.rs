@@ -23,7 +23,7 @@ pub use self::{
     context::Context,
     key::Key,
     outcome::{Checks, Event, Failure, Forecast, NodeResult, Observer, Outcome, Report, Status, Summary},
-    schedule::{RunOptions, run},
+    schedule::{RunOptions, STACK_BYTES, run},
     watchdog::{Cancel, Stop, Watch},
 };
 

@@ -17,7 +17,7 @@ use super::{Cancel, Event, Graph, NodeId, Observer, Report, Status, settle::Sett
 use crate::cache::Cache;
 
 /// DuckDB plans on the calling thread and expects a main thread's stack.
-pub(super) const STACK_BYTES: usize = 16 << 20;
+pub const STACK_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
