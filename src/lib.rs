@@ -2,9 +2,13 @@
 
 pub mod backend;
 pub mod cache;
+pub mod cli;
 pub mod featureql;
 pub mod features;
 pub mod graph;
+pub mod ops;
+pub mod pipeline;
+pub mod report;
 pub mod rows;
 pub mod shell;
 pub mod slt;

@@ -1,2 +1,4 @@
 //! Every test that runs the real binary, in one target so that it links once.
+mod corpus;
 mod featureql;
+mod harness;

@@ -6,7 +6,10 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::PathBuf,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -16,8 +19,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Digest,
+    Digest, Trail,
     log::{Batch, Log, records},
+    pattern::Pattern,
 };
 
 const SHARDS: usize = 32;
@@ -97,6 +101,7 @@ impl Known {
 type Shard = FxHashMap<Box<str>, Known>;
 
 pub struct Files {
+    pub trail: Option<Arc<Trail>>,
     log: Log,
     logged: usize,
     shards: [Mutex<Shard>; SHARDS],
@@ -111,7 +116,7 @@ impl Files {
         let capacity = bytes.len() / 70 / SHARDS;
         let shards =
             std::array::from_fn(|_| Mutex::new(Shard::with_capacity_and_hasher(capacity, FxBuildHasher)));
-        let mut files = Files { log, logged: 0, shards, epoch: AtomicU64::new(1) };
+        let mut files = Files { trail: None, log, logged: 0, shards, epoch: AtomicU64::new(1) };
         for record in records(&bytes) {
             if let Ok((path, stat, digest)) = postcard::from_bytes::<(&str, Stat, Digest)>(&bytes[record]) {
                 let known = Known { stat, digest, trusted: true, saved: true, seen: 0 };
@@ -136,7 +141,20 @@ impl Files {
         self.epoch.load(Relaxed)
     }
 
+    /// The files that a normalized file, folder or glob stands for, sorted.
+    pub fn list(&self, pattern: &str) -> io::Result<Vec<String>> {
+        let paths = Pattern::new(pattern)?.files()?;
+        self.trail.iter().for_each(|trail| trail.listed(pattern, &paths));
+        Ok(paths)
+    }
+
     pub fn look(&self, path: &str) -> io::Result<Found> {
+        let found = self.find(path)?;
+        self.trail.iter().for_each(|trail| trail.saw(path, found));
+        Ok(found)
+    }
+
+    fn find(&self, path: &str) -> io::Result<Found> {
         let epoch = self.epoch();
         let known = self.shard(path).get(path).copied();
         if let Some(known) = known.filter(|known| known.seen == epoch) {
@@ -185,14 +203,6 @@ impl Files {
         let stat = Stat { size: 0, modified: 0, changed: 0, inode: 0, executable };
         let known = Known { stat, digest, trusted: false, saved: true, seen: self.epoch() };
         self.shard(path).insert(path.into(), known);
-    }
-
-    /// Every file that this run looked at.
-    pub fn seen(&self) -> Vec<String> {
-        let seen_in = |shard: &Shard| -> Vec<String> {
-            shard.iter().filter(|(_, known)| known.seen > 0).map(|(path, _)| path.to_string()).collect()
-        };
-        self.shards.iter().flat_map(|shard| seen_in(&shard.lock())).collect()
     }
 
     pub(super) fn save(&self) -> io::Result<()> {

@@ -24,22 +24,31 @@ pub struct Latest {
 struct ByNode {
     bytes: Vec<u8>,
     places: FxHashMap<u64, std::ops::Range<usize>>,
+    /// The record that each node's latest one replaced, until the log is compacted.
+    replaced: FxHashMap<u64, std::ops::Range<usize>>,
     logged: usize,
 }
 
 impl ByNode {
     fn load(log: &Log) -> ByNode {
-        let (bytes, mut places, mut logged) = (log.read_from(0), FxHashMap::default(), 0);
+        let (bytes, (mut places, mut replaced, mut logged)) =
+            (log.read_from(0), <(FxHashMap<_, _>, FxHashMap<_, _>, _)>::default());
+        places.reserve(bytes.len() / 256);
         for record in records(&bytes) {
-            places
-                .extend(bytes[record.clone()].first_chunk().map(|node| (u64::from_le_bytes(*node), record)));
-            logged += 1;
+            if let Some(node) = bytes[record.clone()].first_chunk().copied().map(u64::from_le_bytes) {
+                replaced.extend(places.insert(node, record).map(|earlier| (node, earlier)));
+                logged += 1;
+            }
         }
-        ByNode { bytes, places, logged }
+        ByNode { bytes, places, replaced, logged }
     }
 
     fn get<T: DeserializeOwned>(&self, node: u64) -> Option<T> {
-        postcard::from_bytes(&self.bytes[self.places.get(&node)?.clone()][size_of::<u64>()..]).ok()
+        self.decode(self.places.get(&node)?)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, place: &std::ops::Range<usize>) -> Option<T> {
+        postcard::from_bytes(&self.bytes[place.clone()][size_of::<u64>()..]).ok()
     }
 
     fn compact(log: &Log) -> io::Result<()> {
@@ -70,6 +79,12 @@ impl History {
 
     pub fn parts<T: DeserializeOwned>(&self, node: u64) -> Option<T> {
         self.parts.get_or_init(|| ByNode::load(&self.parts_log)).get(node)
+    }
+
+    /// The parts that came before [`History::parts`], if they are still known.
+    pub fn earlier_parts<T: DeserializeOwned>(&self, node: u64) -> Option<T> {
+        let parts = self.parts.get_or_init(|| ByNode::load(&self.parts_log));
+        parts.decode(parts.replaced.get(&node)?)
     }
 
     pub(super) fn record(

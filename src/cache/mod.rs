@@ -9,6 +9,7 @@ mod index;
 mod log;
 mod outputs;
 pub mod pattern;
+mod trail;
 mod upkeep;
 
 use std::{
@@ -18,6 +19,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use anyhow::Context;
 use serde::{Serialize, de::DeserializeOwned};
 
 use self::{
@@ -34,6 +36,7 @@ pub use self::{
     index::Entry,
     log::write_atomically,
     outputs::{Content, Output, clear_outputs},
+    trail::Trail,
     upkeep::{DEFAULT_MAX_BYTES, Stats},
 };
 
@@ -147,23 +150,29 @@ impl Cache {
     /// Remembers what `derive` makes of a file's bytes, so that an unchanged file is not even read.
     ///
     /// `purpose` must name everything else that the result depends on.
-    pub fn derived<T: Serialize + DeserializeOwned, E: From<io::Error>>(
+    pub fn derived<T: Serialize + DeserializeOwned>(
         &self,
         purpose: &str,
         path: &str,
-        derive: impl FnOnce(Vec<u8>) -> Result<T, E>,
-    ) -> Result<T, E> {
+        derive: impl FnOnce(Vec<u8>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let key = |digest: Digest| Digest::of_parts([BUILD.as_bytes(), purpose.as_bytes(), &digest.0]);
-        if let Found::File(state) = self.files.look(path)?
+        if let Ok(Found::File(state)) = self.files.look(path)
             && let Some((_, value)) = self.get(key(state.digest))
         {
             return Ok(value);
         }
-        let bytes = fs::read(path)?;
+        let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
         let key = key(Digest::of(&bytes));
         let value = derive(bytes)?;
         let _ = self.put(key, now_ms(), Vec::new(), &value);
         Ok(value)
+    }
+
+    /// Reads a file that planning needs, so that `--watch` knows of it.
+    pub fn read_text(&self, path: &str) -> anyhow::Result<String> {
+        let bytes = self.files.look(path).and_then(|_| fs::read(path));
+        crate::text::from_utf8(path, bytes.with_context(|| format!("cannot read {path}"))?)
     }
 
     pub fn record_history(

@@ -71,6 +71,21 @@ impl Pattern {
                 .is_none_or(|glob| Path::new(path).ancestors().any(|path| glob.is_match(path)))
     }
 
+    /// Whether something inside `folder`, which is under the base, could match.
+    pub fn reaches_into(&self, folder: &str) -> bool {
+        let Some(glob) = &self.matcher else { return true };
+        let mut parts = glob.glob().glob().split('/');
+        for name in folder.split('/') {
+            match parts.next() {
+                Some("**") => return true,
+                Some(part)
+                    if globset::Glob::new(part).is_ok_and(|part| part.compile_matcher().is_match(name)) => {}
+                _ => return false,
+            }
+        }
+        parts.next().is_some()
+    }
+
     /// The files that match or lie in a folder that does, sorted.
     pub fn files(&self) -> io::Result<Vec<String>> {
         let name = |path: &Path| path.to_str().map(|path| path.strip_prefix("./").unwrap_or(path).to_owned());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::{
     BUILD, Cache, Digest, FileState, Found,
-    pattern::{Pattern, is_glob, is_within},
+    pattern::{is_glob, is_within},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Key<'a> {
     cache: &'a Cache,
     /// The node's own outputs, which a glob among its inputs must not pick up.
     outputs: &'a [String],
+    /// See [`super::Policy::notes`].
+    pub(super) notes: &'a [(String, String)],
     /// Postcard records of kind, name and value, each prefixed with its length.
     bytes: Vec<u8>,
     steps_share: usize,
@@ -44,7 +46,8 @@ pub struct Key<'a> {
 impl<'a> Key<'a> {
     pub(super) fn new(cache: &'a Cache, kind: &str, outputs: &'a [String]) -> Key<'a> {
         let bytes = Vec::with_capacity(512);
-        let mut key = Key { cache, outputs, bytes, steps_share: 0, file_versions: 0, unknowable: None };
+        let mut key =
+            Key { cache, outputs, notes: &[], bytes, steps_share: 0, file_versions: 0, unknowable: None };
         key.push(Kind::Build, kind, BUILD.as_bytes());
         for output in outputs {
             key.push(Kind::Definition, "outputs", output.as_bytes());
@@ -114,9 +117,7 @@ impl<'a> Key<'a> {
         }
         let mut exists = matches!(found, Found::Folder);
         if exists || is_glob(pattern) {
-            for path in
-                Pattern::new(pattern).and_then(|all| all.files()).with_context(|| unreadable(pattern))?
-            {
+            for path in self.cache.files.list(pattern).with_context(|| unreadable(pattern))? {
                 if !self.is_output(&path) {
                     exists |=
                         self.found(&path, self.cache.files.look(&path).with_context(|| unreadable(&path))?);
@@ -172,6 +173,11 @@ impl<'a> Key<'a> {
     /// Parts that share a name count as one.
     pub(super) fn parts(&self) -> Vec<Part> {
         let mut parts = indexmap::IndexMap::<_, u64, rustc_hash::FxBuildHasher>::default();
+        parts.extend(
+            self.notes
+                .iter()
+                .map(|(name, value)| ((Kind::Variable, name.as_str()), Digest::of(value).short())),
+        );
         let mut rest = &self.bytes[..];
         while let Ok(((kind, name, value), after)) = postcard::take_from_bytes::<(Kind, &str, &[u8])>(rest) {
             let digest = parts.entry((kind, name)).or_default();

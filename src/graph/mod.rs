@@ -3,6 +3,7 @@
 //! Nothing here knows SQL, YAML or the terminal.
 
 mod context;
+mod forecast;
 mod key;
 mod outcome;
 mod schedule;
@@ -61,6 +62,8 @@ pub struct Policy {
     pub keep_going: bool,
     /// Its dependants go ahead of other work, so that few open databases wait at any time.
     pub leaves_live_state: bool,
+    /// The variables that the definition was rendered from. They are in no key, but `why` can name them.
+    pub notes: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone)]

@@ -123,6 +123,11 @@ pub struct NodeResult {
     pub forecast: Option<Forecast>,
     /// Why it has to run, in a dry run; why it could not be cached, in a real one.
     pub reasons: Vec<String>,
+    pub(super) identity: u64,
+    /// What dependants put in their keys. `None` when it cannot be known, which leaves them uncached.
+    pub(super) token: Option<Digest>,
+    /// The node whose failure blocked this one.
+    pub(super) culprit: Option<Arc<str>>,
 }
 
 impl NodeResult {
@@ -137,6 +142,22 @@ impl NodeResult {
             duration: Duration::ZERO,
             forecast: None,
             reasons: Vec::new(),
+            identity: node.identity(),
+            token: None,
+            culprit: None,
+        }
+    }
+
+    /// Whether a real run would, or might, run it.
+    pub(super) fn is_pending(&self) -> bool {
+        matches!(self.forecast, Some(Forecast::WillRun | Forecast::MayRun))
+    }
+
+    /// Its name, with its target's where a matrix gives several results that name.
+    pub fn label(&self) -> String {
+        match self.target.ends_with(']') && self.name != self.target {
+            true => format!("{} in {}", self.name, self.target),
+            false => self.name.to_string(),
         }
     }
 

@@ -13,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{Cancel, Event, Graph, NodeId, Observer, Report, Status, settle::Settled};
+use super::{Cancel, Event, Graph, NodeId, NodeResult, Observer, Report, Status};
 use crate::cache::Cache;
 
 /// DuckDB plans on the calling thread and expects a main thread's stack.
@@ -36,7 +36,9 @@ pub(super) struct Run<'a> {
     pub(super) cache: &'a Cache,
     pub(super) options: &'a RunOptions,
     pub(super) observer: Observer<'a>,
-    pub(super) settled: Vec<OnceLock<Settled>>,
+    pub(super) settled: Vec<OnceLock<NodeResult>>,
+    /// The results of an earlier stage of the same run, which stand.
+    earlier: FxHashMap<u64, NodeResult>,
     /// A node has failed, and nothing that is not cached may start.
     pub(super) halted: AtomicBool,
     pub(super) idle_workers: AtomicIsize,
@@ -60,7 +62,15 @@ struct Queue {
 }
 
 /// Settles every node. Fails only if the graph has a cycle or no thread can be started.
-pub fn run(graph: &Graph, cache: &Cache, options: &RunOptions, observer: Observer) -> anyhow::Result<Report> {
+///
+/// A node that has a result in `earlier` is not settled again.
+pub fn run(
+    graph: &Graph,
+    cache: &Cache,
+    options: &RunOptions,
+    observer: Observer,
+    earlier: Report,
+) -> anyhow::Result<Report> {
     let start = Instant::now();
     let path_lengths = path_lengths(graph, cache)?;
     let waiting_for: Vec<usize> = graph.nodes().map(|(id, _)| graph.dependencies(id).count()).collect();
@@ -75,12 +85,15 @@ pub fn run(graph: &Graph, cache: &Cache, options: &RunOptions, observer: Observe
         settled: graph.nodes().map(|_| OnceLock::new()).collect(),
         halted: AtomicBool::new(false),
         idle_workers: AtomicIsize::new(jobs as isize),
-        warnings: Mutex::default(),
+        earlier: earlier.results.into_iter().map(|result| (result.identity, result)).collect(),
+        warnings: Mutex::new(earlier.warnings),
         path_lengths,
         jobs,
         queue: Mutex::new(Queue { waiting_for, ready, pools: FxHashMap::default(), workers: 0 }),
     };
-    observer(Event::Planned(graph.nodes().filter(|(_, node)| !node.is_group()).count()));
+    observer(Event::Planned(
+        graph.nodes().filter(|(_, node)| !node.is_group()).count().saturating_sub(run.earlier.len()),
+    ));
     let abandoned = cache.take_abandoned();
     if !abandoned.is_empty() {
         run.warn(format!("an earlier run died while running: {}", abandoned.join(", ")));
@@ -95,7 +108,7 @@ pub fn run(graph: &Graph, cache: &Cache, options: &RunOptions, observer: Observe
 
     let settled = run.settled.into_iter().zip(graph.nodes()).filter(|(_, (_, node))| !node.is_group());
     let mut results = Vec::with_capacity(graph.nodes().len());
-    results.extend(settled.filter_map(|(settled, _)| Some(settled.into_inner()?.result)));
+    results.extend(settled.filter_map(|(settled, _)| settled.into_inner()));
     let mut report = Report {
         results,
         warnings: run.warnings.into_inner(),
@@ -142,7 +155,13 @@ impl Run<'_> {
         while let Some((rank, Reverse(id))) = self.take_ready(&mut queue) {
             self.hire(&mut queue, scope);
             drop(queue);
-            self.finish(id, self.settle(id));
+            let known = (!self.earlier.is_empty())
+                .then(|| self.earlier.get(&self.graph.node(id).identity()))
+                .flatten();
+            match known.filter(|_| !self.graph.node(id).is_group()) {
+                Some(result) => _ = self.settled[id.index()].set(result.clone()),
+                None => self.finish(id, self.settle(id)),
+            }
             queue = self.queue.lock();
             self.release(&mut queue, id, rank);
         }
@@ -163,14 +182,14 @@ impl Run<'_> {
         }
     }
 
-    fn finish(&self, id: NodeId, settled: Settled) {
+    fn finish(&self, id: NodeId, settled: NodeResult) {
         let node = self.graph.node(id);
         let goes_on = node.policy.keep_going || self.options.keep_going || self.options.dry_run;
-        if settled.result.outcome.status == Status::Fail && !goes_on {
+        if settled.outcome.status == Status::Fail && !goes_on {
             self.halted.store(true, Relaxed);
         }
         if !node.is_group() {
-            (self.observer)(Event::Finished(&settled.result));
+            (self.observer)(Event::Finished(&settled));
         }
         let _ = self.settled[id.index()].set(settled);
     }

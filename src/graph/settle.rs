@@ -1,46 +1,21 @@
-//! Deciding one node: blocked, cached, restored, forecast or run.
+//! Deciding one node: blocked, cached, restored or run.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result, anyhow};
 
 use super::{
-    Context, Edge, Event, Forecast, Job, Key, Node, NodeId, NodeResult, Outcome, Status, Stop,
-    key::{Part, changes},
+    Context, Edge, Event, Job, Key, Node, NodeId, NodeResult, Outcome, Status, Stop, key::changes,
     schedule::Run,
 };
 use crate::cache::{Claim, Digest, Entry, Output, clear_outputs, now_ms};
 
-pub(super) struct Settled {
-    pub(super) result: NodeResult,
-    /// What dependants put in their keys. `None` when it cannot be known, which leaves them uncached.
-    token: Option<Digest>,
-    /// The node whose failure blocked this one.
-    culprit: Option<Arc<str>>,
-}
-
-impl Settled {
-    fn without_token(node: &Node, outcome: Outcome) -> Settled {
-        Settled { result: NodeResult::of(node, outcome), token: None, culprit: None }
-    }
-
-    fn not_run(node: &Node, why: &str) -> Settled {
-        Settled::without_token(node, Outcome::with(Status::Blocked, format!("not run: {why}")))
-    }
-
-    fn forecast(node: &Node, forecast: Forecast, reasons: Vec<String>) -> Settled {
-        let mut settled = Settled::without_token(node, Outcome::with(Status::Skip, "not run: dry run"));
-        (settled.result.forecast, settled.result.reasons) = (Some(forecast), reasons);
-        settled
-    }
-
-    fn is_pending(&self) -> bool {
-        matches!(self.result.forecast, Some(Forecast::WillRun | Forecast::MayRun))
-    }
+fn not_run(node: &Node, why: &str) -> NodeResult {
+    NodeResult::of(node, Outcome::with(Status::Blocked, format!("not run: {why}")))
 }
 
 /// Equal outputs stop a rebuild. A node with no output is known by its key and what it reported.
@@ -59,16 +34,16 @@ fn token(
 }
 
 /// A node on its way to being settled.
-struct Task<'a> {
-    run: &'a Run<'a>,
-    node: &'a Node,
-    job: Option<&'a dyn Job>,
+pub(super) struct Task<'a> {
+    pub(super) run: &'a Run<'a>,
+    pub(super) node: &'a Node,
+    pub(super) job: Option<&'a dyn Job>,
     /// Those that gate it, by id.
-    dependencies: Vec<(&'a Node, Edge, &'a Settled)>,
+    pub(super) dependencies: Vec<(&'a Node, Edge, &'a NodeResult)>,
 }
 
 impl Run<'_> {
-    pub(super) fn settle(&self, id: NodeId) -> Settled {
+    pub(super) fn settle(&self, id: NodeId) -> NodeResult {
         let node = self.graph.node(id);
         let job = node.job.lock().take();
         let gates = self.graph.dependencies(id).filter(|(edge, _)| *edge != Edge::After);
@@ -79,7 +54,7 @@ impl Run<'_> {
         let task = Task { run: self, node, job: job.as_deref(), dependencies };
         catch_unwind(AssertUnwindSafe(|| task.settle()))
             .unwrap_or_else(|_| Err(anyhow!("rowmake hit an internal error; please report it")))
-            .unwrap_or_else(|error| Settled::without_token(node, failure(&error)))
+            .unwrap_or_else(|error| NodeResult::of(node, failure(&error)))
     }
 }
 
@@ -88,7 +63,7 @@ fn failure(error: &anyhow::Error) -> Outcome {
 }
 
 impl<'a> Task<'a> {
-    fn settle(&self) -> Result<Settled> {
+    fn settle(&self) -> Result<NodeResult> {
         let (node, options) = (self.node, self.run.options);
         if let Some(held_back) = self.held_back() {
             return Ok(held_back);
@@ -98,8 +73,7 @@ impl<'a> Task<'a> {
         }
         let key = self.key()?;
         let Some(job) = self.job else {
-            let token = key.why_not_cached().is_none().then(|| key.digest());
-            return Ok(Settled { token, ..Settled::without_token(node, Outcome::default()) });
+            return Ok(self.group(&key));
         };
         let digest = key.digest();
         if let Some((entry, outcome)) = self.usable(&key, self.run.cache.get(digest))
@@ -108,7 +82,7 @@ impl<'a> Task<'a> {
             return Ok(self.hit(&key, digest, &entry, outcome));
         }
         let Some(mut claim) = self.claim() else {
-            return Ok(Settled::not_run(
+            return Ok(not_run(
                 node,
                 if options.cancel.is_set() { "interrupted" } else { "stopped after a failure" },
             ));
@@ -123,8 +97,8 @@ impl<'a> Task<'a> {
         self.execute(job, &key)
     }
 
-    fn held_back(&self) -> Option<Settled> {
-        let status = |settled: &Settled| settled.result.outcome.status;
+    fn held_back(&self) -> Option<NodeResult> {
+        let status = |settled: &NodeResult| settled.outcome.status;
         if let Some((dependency, _, settled)) =
             self.dependencies.iter().find(|(.., it)| !status(it).is_success())
         {
@@ -133,27 +107,25 @@ impl<'a> Task<'a> {
                 _ => settled.culprit.clone(),
             };
             let message = culprit.as_ref().map(|name| format!("blocked by {name}, which failed"));
-            let message = message.or_else(|| settled.result.outcome.message.clone());
+            let message = message.or_else(|| settled.outcome.message.clone());
             let outcome = Outcome { status: Status::Blocked, message, ..Outcome::default() };
-            return Some(Settled { culprit, ..Settled::without_token(self.node, outcome) });
+            return Some(NodeResult { culprit, ..NodeResult::of(self.node, outcome) });
         }
         if self.run.options.cancel.is_set() {
-            return Some(Settled::not_run(self.node, "interrupted"));
+            return Some(not_run(self.node, "interrupted"));
         }
         // A group is done when its members are, skipped or not.
         self.job?;
         let (_, _, skipped) =
             self.dependencies.iter().find(|(.., it)| status(it) == Status::Skip && !it.is_pending())?;
-        let outcome = Outcome {
-            status: Status::Skip,
-            message: skipped.result.outcome.message.clone(),
-            ..Outcome::default()
-        };
-        Some(Settled { token: skipped.token, ..Settled::without_token(self.node, outcome) })
+        let outcome =
+            Outcome { status: Status::Skip, message: skipped.outcome.message.clone(), ..Outcome::default() };
+        Some(NodeResult { token: skipped.token, ..NodeResult::of(self.node, outcome) })
     }
 
-    fn key(&self) -> Result<Key<'a>> {
+    pub(super) fn key(&self) -> Result<Key<'a>> {
         let mut key = Key::new(self.run.cache, self.node.kind, &self.node.outputs);
+        key.notes = &self.node.policy.notes;
         if self.node.policy.never_cache {
             key.unknowable("its target has `cache: false`");
         }
@@ -168,8 +140,13 @@ impl<'a> Task<'a> {
         Ok(key)
     }
 
+    pub(super) fn group(&self, key: &Key) -> NodeResult {
+        let token = key.why_not_cached().is_none().then(|| key.digest());
+        NodeResult { token, ..NodeResult::of(self.node, Outcome::default()) }
+    }
+
     /// Why a result that is stored under the node's key would not do.
-    fn objection(&self, key: &Key, stored: Option<&(Entry, Outcome)>) -> Option<String> {
+    pub(super) fn objection(&self, key: &Key, stored: Option<&(Entry, Outcome)>) -> Option<String> {
         if self.run.options.force {
             return Some("--force was given".to_owned());
         }
@@ -188,18 +165,14 @@ impl<'a> Task<'a> {
         stored.filter(|stored| self.objection(key, Some(stored)).is_none())
     }
 
-    fn hit(&self, key: &Key, digest: Digest, entry: &Entry, outcome: Outcome) -> Settled {
+    pub(super) fn hit(&self, key: &Key, digest: Digest, entry: &Entry, outcome: Outcome) -> NodeResult {
         let latest = self.run.cache.history.latest(self.node.identity());
         if latest.is_none_or(|latest| latest.key != digest.short()) {
             let micros = latest.map_or(0, |latest| latest.micros);
             let _ = self.run.cache.record_history(self.node.identity(), digest, micros, &key.parts());
         }
         let token = token(self.node, Some(digest), entry.created_ms, &entry.outputs, &outcome);
-        Settled {
-            result: NodeResult { cached: true, ..NodeResult::of(self.node, outcome) },
-            token,
-            culprit: None,
-        }
+        NodeResult { cached: true, token, ..NodeResult::of(self.node, outcome) }
     }
 
     /// Waits while another run does the node. `None` if this run is stopped first.
@@ -224,58 +197,7 @@ impl<'a> Task<'a> {
             .is_ok()
     }
 
-    fn forecast(&self) -> Result<Settled> {
-        let (node, cache) = (self.node, self.run.cache);
-        let pending: Vec<_> = self.dependencies.iter().filter(|(.., settled)| settled.is_pending()).collect();
-        let key = match self.key() {
-            // An input may be missing only because its maker has not run.
-            Err(_) if !pending.is_empty() => None,
-            key => Some(key?),
-        };
-        let before: Option<Vec<Part>> = cache.history.parts(node.identity());
-        let changed = match (&before, &key) {
-            (Some(before), Some(key)) => changes(before, &key.parts()),
-            (None, _) if self.job.is_some() => vec!["it has not succeeded here before".to_owned()],
-            _ => Vec::new(),
-        };
-        let Some(key) = key.as_ref().filter(|_| pending.is_empty()) else {
-            let unsure =
-                |change: &String| pending.iter().any(|(dependency, ..)| is_about(change, dependency));
-            let mut reasons: Vec<String> = changed.into_iter().filter(|change| !unsure(change)).collect();
-            reasons.extend(key.and_then(|key| self.objection(&key, None)));
-            let forecast = if reasons.is_empty() { Forecast::MayRun } else { Forecast::WillRun };
-            reasons.extend(
-                pending
-                    .iter()
-                    .map(|(dependency, ..)| format!("dependency {} is out of date", dependency.name)),
-            );
-            return Ok(Settled::forecast(node, forecast, reasons));
-        };
-        let digest = key.digest();
-        if self.job.is_none() {
-            let token = key.why_not_cached().is_none().then_some(digest);
-            return Ok(Settled { token, ..Settled::without_token(node, Outcome::default()) });
-        }
-        let stored = cache.get(digest);
-        let reasons = match (self.objection(key, stored.as_ref()), stored) {
-            (Some(objection), _) => vec![objection],
-            (None, Some((entry, outcome))) => {
-                let intact = cache.list_outputs(&node.outputs).is_ok_and(|present| present == entry.outputs);
-                if intact || cache.assume_restored(&entry.outputs) {
-                    let mut settled = self.hit(key, digest, &entry, outcome);
-                    settled.result.forecast =
-                        Some(if intact { Forecast::Cached } else { Forecast::WillRestore });
-                    return Ok(settled);
-                }
-                vec!["its outputs differ, and the cache has no copy".to_owned()]
-            }
-            (None, None) if changed.is_empty() => vec!["its result is not in the cache".to_owned()],
-            (None, None) => changed,
-        };
-        Ok(Settled::forecast(node, Forecast::WillRun, reasons))
-    }
-
-    fn execute(&self, job: &dyn Job, key: &Key) -> Result<Settled> {
+    fn execute(&self, job: &dyn Job, key: &Key) -> Result<NodeResult> {
         let (run, node) = (self.run, self.node);
         (run.observer)(Event::Started(node));
         let needed = self.dependencies.iter().filter(|(_, edge, _)| *edge == Edge::Needs);
@@ -283,9 +205,7 @@ impl<'a> Task<'a> {
             node,
             cache: run.cache,
             cancel: &run.options.cancel,
-            dependencies: needed
-                .map(|(node, _, it)| (&*node.id, it.result.outcome.details.as_str()))
-                .collect(),
+            dependencies: needed.map(|(node, _, it)| (&*node.id, it.outcome.details.as_str())).collect(),
             step_base: key.step_base(),
             reuse_steps: self.objection(key, None).is_none() && node.policy.max_age.is_none(),
             idle_workers: &run.idle_workers,
@@ -325,9 +245,7 @@ impl<'a> Task<'a> {
             })();
             stored.unwrap_or_else(|error| run.warn(format!("cannot write the cache: {}", error.kind())));
         }
-        let result =
-            NodeResult { duration, reasons: Vec::from_iter(uncached), ..NodeResult::of(node, outcome) };
-        Ok(Settled { result, token, culprit: None })
+        Ok(NodeResult { duration, token, reasons: Vec::from_iter(uncached), ..NodeResult::of(node, outcome) })
     }
 
     /// Runs the job once. It has succeeded only if it was not interrupted and made all its outputs.
@@ -367,14 +285,4 @@ impl<'a> Task<'a> {
         let changes = later.map(|later| changes(&key.parts(), &later.parts())).unwrap_or_default();
         Some(format!("{} while it ran", changes.first().map_or("an input was written", String::as_str)))
     }
-}
-
-/// Whether a change could be undone, or explained, by `dependency` running.
-fn is_about(change: &str, dependency: &Node) -> bool {
-    let names = |prefix: &str, name: &str| {
-        let rest = change.strip_prefix(prefix).and_then(|rest| rest.strip_prefix(name));
-        rest.is_some_and(|rest| rest.starts_with([' ', '/']))
-    };
-    names("dependency ", &dependency.id)
-        || dependency.outputs.iter().any(|path| names("file ", path.trim_end_matches('/')))
 }

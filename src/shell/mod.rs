@@ -12,16 +12,32 @@ pub use self::{
     environment::Environment,
     process::{Finished, execute},
 };
-use crate::graph::{Context, Job, Key, Outcome, Status};
+use crate::{
+    cache::pattern::normalize,
+    graph::{Context, Job, Key, Outcome, Status},
+};
 
 pub struct Command {
     pub script: String,
+    /// What a failure prints instead of the script, which may hold secrets.
+    pub shown: Option<String>,
     /// The folder to run in, if not the project's root.
     pub folder: Option<String>,
     pub inputs: Vec<String>,
     /// Programs that it uses without naming them as commands.
     pub tools: Vec<String>,
     pub environment: Arc<Environment>,
+}
+
+impl Command {
+    /// The programs that it names by path, which another target may make.
+    pub fn scripts(&self) -> Vec<String> {
+        let named = programs::named_in(&self.script).into_iter().chain(self.tools.iter().map(Into::into));
+        let from_root =
+            |path: std::borrow::Cow<str>| format!("{}/{path}", self.folder.as_deref().unwrap_or("."));
+        let relative = named.filter(|name| name.contains('/') && !name.starts_with('/'));
+        relative.map(|path| normalize(&from_root(path)).into_owned()).collect()
+    }
 }
 
 impl Job for Command {
@@ -56,7 +72,10 @@ impl Job for Command {
         let outcome = match problem {
             Some(problem) => Outcome::with(
                 Status::Fail,
-                format!("the command {problem}:\n  | {}", self.script.trim_end().replace('\n', "\n  | ")),
+                format!(
+                    "the command {problem}:\n  | {}",
+                    self.shown.as_ref().unwrap_or(&self.script).trim_end().replace('\n', "\n  | ")
+                ),
             ),
             None => Outcome::default(),
         };

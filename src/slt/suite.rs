@@ -16,7 +16,7 @@ use super::{
     snippet,
 };
 use crate::{
-    cache::{Cache, pattern::Pattern},
+    cache::Cache,
     graph::{self, Edge, Graph, Node, NodeId, Policy},
     text,
 };
@@ -63,7 +63,7 @@ impl Suite {
         let mut suite =
             Suite { setup: Arc::new(setup), files: FxHashSet::default(), tests: Vec::new(), asked: 0 };
         for pattern in patterns {
-            let mut paths = test_files(pattern)?;
+            let mut paths = test_files(pattern, cache)?;
             paths.retain(|path| suite.files.insert(path.clone()));
             let loaded: Vec<_> = paths.par_iter().map(|path| suite.read(path, cache)).collect();
             let (loaded, errors): (Vec<_>, Vec<_>) = loaded.into_iter().partition(Result::is_ok);
@@ -99,9 +99,9 @@ impl Suite {
                 .ok()
                 .filter(|_| dialect != Dialect::Snippet)
                 .map(|text| Facts::of(path, &text, dialect, setup));
-            anyhow::Ok((dialect, facts.filter(Facts::follow_from_text)))
+            Ok((dialect, facts.filter(Facts::follow_from_text)))
         })?;
-        let text = || text::from_utf8(path, fs::read(path).with_context(|| format!("cannot read {path}"))?);
+        let text = || cache.read_text(path);
         if dialect == Dialect::Snippet {
             return self.snippets(path, &text()?);
         }
@@ -127,7 +127,7 @@ impl Suite {
     }
 
     /// Reads the other snippet files under `folder`. What is wrong with those is not this run's concern.
-    fn search(&mut self, folder: &str) {
+    fn search(&mut self, folder: &str, cache: &Cache) {
         let walk = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(|entry| {
             let name = entry.file_name().to_string_lossy();
             entry.depth() == 0 || !(name.starts_with('.') || FOREIGN_FOLDERS.contains(&&*name))
@@ -138,7 +138,7 @@ impl Suite {
         let paths: Vec<String> =
             paths.filter(|path| path.ends_with(".slt") && self.files.insert(path.clone())).collect();
         let read = |path: &String| {
-            let text = text::from_utf8(path, fs::read(path).ok()?).ok()?;
+            let text = cache.read_text(path).ok()?;
             (self.setup.dialect.unwrap_or_else(|| detect(path, &text)) == Dialect::Snippet)
                 .then(|| self.snippets(path, &text).ok())?
         };
@@ -205,11 +205,12 @@ impl Suite {
         folders: &[String],
         target: &Arc<str>,
         policy: &Policy,
+        cache: &Cache,
     ) -> Result<Vec<(NodeId, Vec<String>)>> {
         let mut folders = folders.iter();
         let links = loop {
             match (self.link(selected)?, folders.next()) {
-                (Err(_), Some(folder)) => self.search(folder),
+                (Err(_), Some(folder)) => self.search(folder, cache),
                 (links, _) => break links?,
             }
         };
@@ -295,10 +296,8 @@ fn report(mut problems: Vec<String>) -> Result<()> {
 }
 
 /// A file that is named outright may have any extension.
-fn test_files(pattern: &str) -> Result<Vec<String>> {
-    let mut paths = Pattern::new(pattern)
-        .and_then(|all| all.files())
-        .with_context(|| format!("cannot search {pattern}"))?;
+fn test_files(pattern: &str, cache: &Cache) -> Result<Vec<String>> {
+    let mut paths = cache.files.list(pattern).with_context(|| format!("cannot search {pattern}"))?;
     let extension = |path: &'_ str| {
         Path::new(path).extension().map(|extension| extension.to_string_lossy().to_lowercase())
     };

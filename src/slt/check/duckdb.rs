@@ -126,7 +126,7 @@ fn cell_matches(expected: &str, actual: &str, column: &Column, scope: &Scope) ->
         DataType::Double => {
             number().parse().ok().zip(actual.parse().ok()).is_some_and(|(a, b)| is_close(a, b))
         }
-        DataType::Boolean => [("true", "1"), ("false", "0")]
+        DataType::Boolean => [("true", "1"), ("false", "0"), ("null", "NULL")]
             .iter()
             .any(|(word, digit)| expected.eq_ignore_ascii_case(word) && actual == *digit),
         _ => false,

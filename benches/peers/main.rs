@@ -1,0 +1,43 @@
+//! Timings beside peers. `cargo bench` runs them all, and `cargo bench -- NAME...` some.
+
+mod graph;
+mod measure;
+mod slt;
+
+use anyhow::Result;
+
+type Benchmark = (&'static str, fn() -> Result<()>);
+
+const BENCHMARKS: &[Benchmark] = &[
+    ("graph", graph::beside_ninja),
+    ("slt-rerun", slt::unchanged_rerun),
+    ("slt-cold", slt::beside_the_crate),
+];
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [mode, file] = &arguments[..]
+        && mode == slt::AS_THE_CRATE
+    {
+        return slt::run_with_the_crate(file);
+    }
+    let chosen: Vec<_> = BENCHMARKS
+        .iter()
+        .filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|it| name.starts_with(it)))
+        .collect();
+    anyhow::ensure!(
+        !chosen.is_empty(),
+        "the benchmarks are {:?}",
+        BENCHMARKS.iter().map(|(name, _)| name).collect::<Vec<_>>()
+    );
+    let mut failed = Vec::new();
+    for (name, benchmark) in chosen {
+        println!("== {name}");
+        if let Err(error) = benchmark() {
+            println!("failed: {error:#}");
+            failed.push(name);
+        }
+    }
+    anyhow::ensure!(failed.is_empty(), "failed: {failed:?}");
+    Ok(())
+}

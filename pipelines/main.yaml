@@ -1,0 +1,6 @@
+default: [conformance]
+
+targets:
+  conformance:
+    description: The corpus, on DuckDB
+    slt: [corpus]

@@ -1,0 +1,108 @@
+//! The command line: arguments in, an operation's reply out.
+
+mod session;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use self::session::Session;
+use crate::{
+    ops::{cache, init, run, slt, targets},
+    pipeline::ProjectOptions,
+};
+
+#[derive(Parser)]
+#[command(name = "rowmake", version, about, disable_help_subcommand = true)]
+#[command(override_usage = "rowmake [OPTIONS] [TARGET]...\n       rowmake [OPTIONS] <COMMAND>")]
+#[command(
+    after_help = "Exit status: 0 success, 1 a node or test failed, 2 bad usage or definitions, 130 interrupted."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: run::Run,
+    #[command(flatten, next_help_heading = "Project")]
+    project: ProjectOptions,
+    #[command(flatten, next_help_heading = "Running")]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+struct Flags {
+    /// How many nodes to run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N", global = true)]
+    jobs: Option<std::num::NonZeroUsize>,
+    /// After a failure, go on with whatever does not depend on it; tests always do
+    #[arg(short, long, global = true)]
+    keep_going: bool,
+    /// Say what would run and why, and change nothing
+    #[arg(short = 'n', long, global = true)]
+    dry_run: bool,
+    /// A dry run that exits with 1 if anything is out of date
+    #[arg(long, global = true)]
+    check: bool,
+    /// Run even what is cached
+    #[arg(long, global = true)]
+    force: bool,
+    /// Run again whenever a file that it read changes
+    #[arg(long, global = true)]
+    watch: bool,
+    /// Print no progress
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE", global = true)]
+    junit: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(run::Run),
+    List(targets::List),
+    Graph(targets::Draw),
+    Why(run::Why),
+    Slt(slt::Slt),
+    Init(init::Init),
+    /// Show, shrink or check the cache
+    #[command(subcommand)]
+    Cache(cache::Upkeep),
+    /// Print a completion script
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let json = arguments.flags.json;
+    dispatch(arguments).unwrap_or_else(|error| session::refuse(&error, json))
+}
+
+fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<ExitCode> {
+    anyhow::ensure!(
+        command.is_none() || run.targets.is_empty(),
+        "give targets or a command; `rowmake run` takes any name as a target"
+    );
+    let session = Session::new(&project, flags)?;
+    match command.unwrap_or(Command::Run(run)) {
+        Command::Run(operation) => session.perform(operation),
+        Command::List(operation) => session.perform(operation),
+        Command::Graph(operation) => session.perform(operation),
+        Command::Why(operation) => session.perform(operation),
+        Command::Slt(operation) => session.perform(operation),
+        Command::Init(operation) => session.perform(operation),
+        Command::Cache(operation) => session.perform(operation),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "rowmake", &mut script);
+            let _ = std::io::stdout().write_all(&script);
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The kinds of target, and the keys that each takes.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Group,
+    Run,
+    Sql,
+    Slt,
+}
+
+/// Those that one key of the same name selects.
+pub(super) const KINDS: [Kind; 3] = [Kind::Run, Kind::Sql, Kind::Slt];
+
+const COMMON_KEYS: [&str; 9] =
+    ["description", "deps", "env", "matrix", "timeout", "retries", "pool", "max_age", "cache"];
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        self.about().0
+    }
+
+    /// Its name, and its keys besides the common ones.
+    fn about(self) -> (&'static str, &'static [&'static str]) {
+        match self {
+            Kind::Group => ("group", &[]),
+            Kind::Run => ("run", &["inputs", "outputs", "dir", "tools"]),
+            Kind::Sql => ("sql", &["inputs", "outputs", "backend"]),
+            Kind::Slt => ("slt", &["inputs", "backend", "dialect", "labels"]),
+        }
+    }
+
+    pub(super) fn keys(self) -> impl Iterator<Item = &'static str> + Clone {
+        let (name, own) = self.about();
+        COMMON_KEYS.into_iter().chain(own.iter().copied()).chain((self != Kind::Group).then_some(name))
+    }
+
+    /// Whether a bare `rowmake` may build it: it costs no money and writes to no store.
+    pub(super) fn is_harmless(self) -> bool {
+        match self {
+            Kind::Group | Kind::Run | Kind::Sql | Kind::Slt => true,
+        }
+    }
+}

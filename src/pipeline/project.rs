@@ -1,0 +1,105 @@
+//! Where a project is, and where its cache and its stored data go.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+
+use super::Pipeline;
+use crate::cache::{Cache, Trail, pattern::normalize};
+
+pub const PIPELINES_FOLDER: &str = "pipelines";
+pub const CACHE_FOLDER: &str = "cache";
+/// What users would miss. Unlike the cache, it is never cleared.
+pub const DATA_FOLDER: &str = ".rowmake";
+
+pub const NO_PROJECT: &str = "there is no pipelines/ folder here or above; `rowmake init` starts a project";
+
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct ProjectOptions {
+    /// Start in this folder
+    #[arg(short = 'C', long = "directory", value_name = "DIR", global = true)]
+    pub directory: Option<PathBuf>,
+    /// Load this pipeline file instead of those in pipelines/; may be repeated
+    #[arg(short = 'f', long = "pipeline", value_name = "FILE", global = true)]
+    pub pipelines: Vec<String>,
+    /// Override one of the pipeline's vars; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment, global = true)]
+    pub overrides: Vec<(String, String)>,
+    /// Keep the cache here
+    #[arg(long, value_name = "DIR", env = "ROWMAKE_CACHE_DIR", global = true)]
+    pub cache_dir: Option<PathBuf>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+#[derive(Clone)]
+pub struct Project {
+    /// The nearest folder with `pipelines/`, or else the folder that rowmake was started in.
+    pub root: PathBuf,
+    /// Whether there is such a folder.
+    pub exists: bool,
+    pub cache_folder: PathBuf,
+    /// Records what runs look at.
+    pub trail: Option<Arc<Trail>>,
+    started_in: PathBuf,
+    pipelines: Vec<String>,
+    overrides: Vec<(String, String)>,
+}
+
+impl Project {
+    /// Finds the project and makes its root this process's working directory, which is what an
+    /// in-process engine resolves the paths in SQL against. A process is in one project at a time.
+    pub fn enter(options: &ProjectOptions) -> Result<Project> {
+        let start = options.directory.as_deref().unwrap_or(Path::new("."));
+        let started_in = start.canonicalize().with_context(|| format!("cannot enter {}", start.display()))?;
+        let found = started_in.ancestors().find(|folder| folder.join(PIPELINES_FOLDER).is_dir());
+        let root = found.unwrap_or(&started_in).to_owned();
+        env::set_current_dir(&root).with_context(|| format!("cannot enter {}", root.display()))?;
+        let cache_folder = match (&options.cache_dir, found) {
+            (Some(folder), _) => started_in.join(folder),
+            (None, Some(_)) => root.join(CACHE_FOLDER),
+            (None, None) => {
+                dirs::cache_dir().context("this user has no cache folder; give --cache-dir")?.join("rowmake")
+            }
+        };
+        let (exists, overrides) = (found.is_some(), options.overrides.clone());
+        let mut project =
+            Project { root, exists, cache_folder, trail: None, started_in, pipelines: Vec::new(), overrides };
+        project.pipelines = options.pipelines.iter().map(|path| project.locate(path)).collect();
+        Ok(project)
+    }
+
+    /// A path or glob that the user typed, as it is known from the project's root.
+    pub fn locate(&self, typed: &str) -> String {
+        let typed = Path::new(typed);
+        let below_root = self.started_in.strip_prefix(&self.root).unwrap_or(Path::new(""));
+        let path = typed.strip_prefix(&self.root).map_or_else(|_| below_root.join(typed), Path::to_owned);
+        normalize(&path.to_string_lossy()).into_owned()
+    }
+
+    pub fn data_folder(&self) -> PathBuf {
+        self.root.join(DATA_FOLDER)
+    }
+
+    pub fn open_cache(&self, read_only: bool) -> Cache {
+        let mut cache = Cache::open(&self.cache_folder, &self.root, read_only);
+        cache.files.trail = self.trail.clone();
+        cache
+    }
+
+    /// Reads the definitions as they are now. Outside a project there may be none.
+    pub fn pipeline(&self, cache: &Cache) -> Result<Pipeline> {
+        let mut paths = self.pipelines.clone();
+        if paths.is_empty() && self.exists {
+            paths = cache.files.list(PIPELINES_FOLDER).context("cannot read pipelines/")?;
+            paths.retain(|path| super::file::is_pipeline(path));
+        }
+        Pipeline::load(&paths, &self.overrides, cache)
+    }
+}

@@ -1,0 +1,4 @@
+//! Showing a run: as it goes, and as a file afterwards.
+
+pub mod junit;
+pub mod progress;

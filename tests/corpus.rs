@@ -1,0 +1,67 @@
+//! The shipped corpus, and third parties' test files as they are.
+
+use serde_json::Value as Json;
+
+use crate::harness::{Sandbox, repository};
+
+#[test]
+fn the_default_target_passes_and_is_then_all_cached() {
+    let (sandbox, root) = (Sandbox::new(), repository(""));
+    let cache = sandbox.path("cache");
+    let arguments = ["-C", root.to_str().unwrap(), "--cache-dir", cache.to_str().unwrap()];
+    assert!(!sandbox.ran(&arguments).is_empty());
+    assert_eq!(sandbox.ran(&arguments), [""; 0]);
+}
+
+fn shared(path: &str) -> String {
+    repository("../shared/data/slt").join(path).to_str().unwrap().to_owned()
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn duckdbs_own_files_pass() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.json(&["slt", &shared("duckdb")])["summary"]["ran"], 408);
+    assert_eq!(std::fs::read_dir(sandbox.path("")).unwrap().count(), 0, "a test left a file behind");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn sqlites_own_files_give_their_known_counts() {
+    let report = Sandbox::new().run(&["slt", &shared("sqlite"), "--json"]).exits(1).json();
+    let results = report["results"].as_array().unwrap();
+    let counts = |result: &Json| {
+        let (name, records) = (result["name"].as_str().unwrap(), &result["records"]);
+        format!("{} {} {}", name.rsplit('/').next().unwrap(), records["passed"], records["failed"])
+    };
+    let expected = [
+        "in1.test 130 2",
+        "slt_good_10.test 4261 0",
+        "slt_good_3.test 10065 0",
+        "slt_good_4.test 1032 0",
+        "slt_good_1.test 10012 0",
+        "slt_good_13.test 2890 0",
+        "select1.test 1031 0",
+        "select2.test 1031 0",
+    ];
+    assert_eq!(results.iter().map(counts).collect::<Vec<_>>(), expected);
+    assert_eq!(
+        results[0]["failures"].as_array().unwrap().iter().map(|it| &it["line"]).collect::<Vec<_>>(),
+        [313, 324]
+    );
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn risinglights_files_pass_where_duckdb_can_run_them() {
+    let report =
+        Sandbox::new().run(&["slt", &shared("sqllogictest-rs/risinglight"), "--json"]).exits(1).json();
+    let passed = report["results"].as_array().unwrap().iter().filter(|result| result["status"] == "PASS");
+    let names: Vec<_> = passed
+        .map(|result| result["name"].as_str().unwrap().rsplit('/').next().unwrap().replace(".slt", ""))
+        .collect();
+    assert_eq!(
+        names.join(" "),
+        "bigint blob delete filter_null having nullable_and_or_eval repeat replace select where"
+    );
+}
