@@ -8,6 +8,7 @@ pub mod tokens;
 use std::{path::PathBuf, sync::Arc};
 
 pub use self::{
+    duckdb::Sandbox,
     effects::{Effects, Reads, SCRATCH, UNKNOWN},
     engine::Engine,
 };
@@ -47,6 +48,8 @@ pub struct OpenOptions {
     pub storage: Storage,
     /// Settings to start with, by the engine's names.
     pub settings: Vec<(String, String)>,
+    /// Confines the SQL. Only DuckDB can; on a server, the account's own rights are all that does.
+    pub sandbox: Option<Sandbox>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -28,7 +28,7 @@ impl Session {
         if dialect == Dialect::Sqlite && backend.kind() == "duckdb" {
             settings.extend(SQLITE_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
-        let options = OpenOptions { only_reads, single_threaded: true, storage: Storage::Seeded, settings };
+        let options = OpenOptions { only_reads, single_threaded: true, settings, ..OpenOptions::default() };
         Session {
             connections: FxHashMap::default(),
             databases: FxHashMap::default(),

@@ -8,6 +8,7 @@ use super::{
     Instance,
     decode::{Decoder, columns},
     ffi::{Owned, call, out},
+    sandbox::{self, Sandbox},
 };
 use crate::{
     backend::{Cells, Connection, Delivery, EngineError, Interrupter},
@@ -17,11 +18,12 @@ use crate::{
 pub(super) struct DuckConnection {
     decoder: Decoder,
     session: Arc<Session>,
+    sandbox: Option<Arc<Sandbox>>,
 }
 
 struct Session {
     handle: Owned<sys::duckdb_v2_connection_handle>,
-    _instance: Arc<Instance>,
+    instance: Arc<Instance>,
 }
 
 // SAFETY: queries need `&mut DuckConnection`. Other threads only interrupt, which DuckDB allows.
@@ -30,11 +32,11 @@ unsafe impl Sync for Session {}
 unsafe impl Send for DuckConnection {}
 
 impl DuckConnection {
-    pub(super) fn open(instance: Arc<Instance>) -> Result<Self, EngineError> {
+    pub(super) fn open(instance: Arc<Instance>, sandbox: Option<Arc<Sandbox>>) -> Result<Self, EngineError> {
         let handle = out!(duckdb_v2_connection_create(*instance.handle))?;
         let handle = Owned::new(handle, sys::duckdb_v2_connection_destroy);
         let decoder = Decoder::new(out!(duckdb_v2_connection_get_factory(*handle))?)?;
-        Ok(DuckConnection { decoder, session: Arc::new(Session { handle, _instance: instance }) })
+        Ok(DuckConnection { decoder, session: Arc::new(Session { handle, instance }), sandbox })
     }
 
     fn deliver(
@@ -57,8 +59,12 @@ impl DuckConnection {
         };
         let width = columns.len();
         receive(Delivery::Start(columns, shape))?;
+        let mut delivered = 0;
         while let Some(chunk) = next {
-            receive(Delivery::Rows(self.decoder.rows(*chunk, width, cells)?))?;
+            let rows = self.decoder.rows(*chunk, width, cells)?;
+            delivered += rows.len();
+            self.sandbox.iter().try_for_each(|sandbox| sandbox.check_rows(delivered))?;
+            receive(Delivery::Rows(rows))?;
             next = fetch()?;
         }
         Ok(())
@@ -73,6 +79,9 @@ impl Connection for DuckConnection {
         receive: &mut dyn FnMut(Delivery) -> Result<(), EngineError>,
     ) -> Result<(), EngineError> {
         let connection = *self.session.handle;
+        let check =
+            |_| sandbox::check_text(sql, &mut DuckConnection::open(self.session.instance.clone(), None)?);
+        let may_explain = self.sandbox.as_ref().map(check).transpose()?;
         let sql = CString::new(sql).map_err(|_| EngineError::new("the SQL holds a NUL character"))?;
         let statements = out!(duckdb_v2_parse_sql(connection, sql.as_ptr()))?;
         let statements = Owned::new(statements, sys::duckdb_v2_statement_iterator_destroy);
@@ -82,6 +91,9 @@ impl Connection for DuckConnection {
                 return Ok(());
             }
             let statement = Owned::new(statement, sys::duckdb_v2_sql_statement_destroy);
+            if let Some(may_explain) = may_explain {
+                sandbox::check_statement(out!(duckdb_v2_sql_statement_get_type(*statement))?, may_explain)?;
+            }
             let result =
                 out!(duckdb_v2_statement_execute(connection, *statement, ptr::null(), ptr::null(), 0))?;
             let result = Owned::new(result, sys::duckdb_v2_result_destroy);

@@ -3,6 +3,7 @@
 mod connection;
 mod decode;
 mod ffi;
+mod sandbox;
 
 use std::{
     fs,
@@ -14,6 +15,7 @@ use std::{
 use duckdb::v2 as sys;
 use tempfile::TempDir;
 
+pub use self::sandbox::Sandbox;
 use self::{
     connection::DuckConnection,
     ffi::{Owned, call, out, text},
@@ -107,7 +109,10 @@ impl Backend for DuckDb {
             settings.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(name));
             settings.push((name, value));
         }
-        Ok(Box::new(Arc::new(Instance::open(file.as_deref(), &settings, copy)?)))
+        let instance = Arc::new(Instance::open(file.as_deref(), &settings, copy)?);
+        let Some(sandbox) = options.sandbox.clone() else { return Ok(Box::new(instance)) };
+        instance.connect()?.execute(&sandbox.locks())?;
+        Ok(Box::new(Confined(instance, Arc::new(sandbox))))
     }
 }
 
@@ -172,7 +177,15 @@ impl Instance {
 
 impl Database for Arc<Instance> {
     fn connect(&self) -> Result<Box<dyn Connection>, EngineError> {
-        Ok(Box::new(DuckConnection::open(self.clone())?))
+        Ok(Box::new(DuckConnection::open(self.clone(), None)?))
+    }
+}
+
+struct Confined(Arc<Instance>, Arc<Sandbox>);
+
+impl Database for Confined {
+    fn connect(&self) -> Result<Box<dyn Connection>, EngineError> {
+        Ok(Box::new(DuckConnection::open(self.0.clone(), Some(self.1.clone()))?))
     }
 }
 
