@@ -6,6 +6,7 @@ pub mod cli;
 pub mod featureql;
 pub mod features;
 pub mod graph;
+pub mod manual;
 pub mod ops;
 pub mod pipeline;
 pub mod report;

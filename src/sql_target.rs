@@ -50,6 +50,11 @@ fn format_of(output: &str) -> Option<Format> {
     })
 }
 
+/// The options with which COPY writes a file of this name, if its extension is a format of rows.
+pub fn copy_options(output: &str) -> Option<&'static str> {
+    if let Format::Copy(options) = format_of(output)? { Some(options) } else { None }
+}
+
 impl SqlTarget {
     pub fn new(
         sql: &str,

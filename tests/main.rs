@@ -1,4 +1,6 @@
 //! Every test that runs the real binary, in one target so that it links once.
 mod corpus;
 mod featureql;
+mod featureql_snippets;
 mod harness;
+mod tools;

@@ -1,15 +1,16 @@
 //! The command line: arguments in, an operation's reply out.
 
 mod session;
+mod text;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use self::session::Session;
+use self::{session::Session, text::WithText};
 use crate::{
-    ops::{cache, init, run, slt, targets},
+    ops::{cache, init, run, slt, targets, tools},
     pipeline::ProjectOptions,
 };
 
@@ -68,6 +69,13 @@ enum Command {
     Graph(targets::Draw),
     Why(run::Why),
     Slt(slt::Slt),
+    Query(WithText<tools::Query>),
+    Translate(WithText<tools::Translate>),
+    Validate(WithText<tools::Validate>),
+    Diagnose(WithText<tools::Diagnose>),
+    Sql(WithText<tools::Sql>),
+    Describe(tools::Describe),
+    Docs(tools::Help),
     Init(init::Init),
     /// Show, shrink or check the cache
     #[command(subcommand)]
@@ -96,6 +104,13 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Graph(operation) => session.perform(operation),
         Command::Why(operation) => session.perform(operation),
         Command::Slt(operation) => session.perform(operation),
+        Command::Query(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
+        Command::Translate(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
+        Command::Validate(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
+        Command::Diagnose(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
+        Command::Sql(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
+        Command::Describe(operation) => session.perform(operation),
+        Command::Docs(operation) => session.perform(operation),
         Command::Init(operation) => session.perform(operation),
         Command::Cache(operation) => session.perform(operation),
         Command::Completions { shell } => {

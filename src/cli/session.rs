@@ -126,7 +126,8 @@ fn print(reply: &impl Reply, json: bool) -> io::Result<()> {
         serde_json::to_writer(&mut out, reply)?;
         writeln!(out)?;
     } else {
-        write!(out, "{reply}")?;
+        write!(out, "{reply}").and_then(|()| out.flush())?;
+        io::stderr().write_all(reply.remarks().as_bytes())?;
     }
     out.flush()
 }

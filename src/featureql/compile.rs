@@ -59,6 +59,8 @@ pub(super) struct Compiler<'a, 'p> {
 
 /// Enough to act on, however large the query.
 const MOST_WARNINGS: usize = 20;
+/// Each step is planned and run by itself, which takes quadratic time in a chain.
+const MOST_STEPS: usize = 200;
 
 impl Compiler<'_, '_> {
     pub fn statement(&mut self, statement: &Statement, catalog: &mut Catalog) -> Result<Translation, Error> {
@@ -111,7 +113,9 @@ impl Compiler<'_, '_> {
         }
         self.select(translation, &mut checker, checked)?;
         if self.detail == Detail::Steps {
-            for (name, select) in checker.steps(query.span)? {
+            for (name, select) in
+                checker.steps(query.span)?.into_iter().take(MOST_STEPS - translation.steps.len())
+            {
                 // A feature that the query never reads may have no grain of its own.
                 if let Ok((sql, reads)) =
                     plan::to_sql(&mut checker.dag, &select, self.dialect, self.is_unique)

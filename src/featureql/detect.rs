@@ -66,6 +66,11 @@ pub fn effects(text: &str) -> Effects {
     effects
 }
 
+/// Whether the text is SQL around queries, and that SQL may write.
+pub fn writes_database(text: &str) -> bool {
+    hybrid_start(text).is_some() && effects(text).writes
+}
+
 /// Whether FeatureQL text reads the built-in manual and corpus.
 pub fn reads_docs(text: &str) -> bool {
     let mut previous = "";

@@ -51,6 +51,7 @@ pub mod code {
     pub const CATALOG: &str = "SE/CATALOG";
     pub const UNUSED_FEATURE: &str = "UW/UNUSED-FEATURE";
     pub const UNUSED_BINDING: &str = "UW/UNUSED-BINDING";
+    pub const NOT_KEPT: &str = "UW/NOT-KEPT";
     pub const NULL_COMPARISON: &str = "UW/NULL-COMPARISON";
 }
 

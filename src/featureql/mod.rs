@@ -28,7 +28,7 @@ mod types;
 
 pub use catalog::{Catalog, Feature};
 pub use compile::{Detail, OutputColumn, Translation};
-pub use detect::{effects, is_featureql, reads_docs};
+pub use detect::{effects, is_featureql, reads_docs, writes_database};
 pub use dialect::{Dialect, DuckDbDialect, dialect_for};
 pub use error::{Error, Location, Span, code};
 pub use functions::{Function, FunctionKind, Signature, function, functions};
@@ -47,6 +47,16 @@ pub struct Doc {
     /// `CODE_SAMPLE` or `DOC_PAGE`.
     pub category: &'static str,
     pub content: String,
+}
+
+impl Doc {
+    pub fn snippet(name: &str, content: &str) -> Doc {
+        Doc { name: name.to_owned(), category: "CODE_SAMPLE", content: content.to_owned() }
+    }
+
+    pub fn page(name: &str, content: &str) -> Doc {
+        Doc { category: "DOC_PAGE", ..Doc::snippet(name, content) }
+    }
 }
 
 /// What `SHOW DOCS` lists. It is asked only when a query does.

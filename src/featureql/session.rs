@@ -14,8 +14,8 @@ use super::{
     plan::DUPLICATE_KEY,
     store::Store,
     syntax::{
-        ast::{Statement, StatementKind},
-        parse_script,
+        ast::{Query, Statement, StatementKind, Subject},
+        parse_expression, parse_script,
     },
 };
 use crate::{
@@ -96,6 +96,17 @@ impl Session {
         Ok(last)
     }
 
+    /// `SHOW DOCS WHERE predicate`, with errors placed in the predicate.
+    pub fn docs_where(&self, predicate: &str) -> Result<Translation, Error> {
+        let filter = parse_expression(predicate).map_err(|fault| fault.locate(predicate))?;
+        let (span, subject) = (filter.span, Subject::Docs);
+        let query = Query { filter: Some(filter), span, ..Query::default() };
+        let statement = Statement { kind: StatementKind::Show { subject, namespace: None, query }, span };
+        let (dialect, docs, is_unique) = (self.dialect, &*self.docs, &mut |_: &Source| false);
+        Compiler { text: predicate, dialect, docs, detail: Detail::Sql, work: 0, is_unique }
+            .statement(&statement, &mut self.catalog()?)
+    }
+
     /// Runs each statement in turn, up to the first that fails.
     pub fn run(&mut self, text: &str, connection: &mut dyn Connection) -> Result<Answer, Error> {
         let translation = self.prepare(text, connection)?;
@@ -159,7 +170,7 @@ impl Session {
             .locate(text));
         }
         // SQL around a query may create or alter the tables that it reads.
-        let stable = !matches!(statement.kind, StatementKind::Hybrid { .. }) || !super::effects(text).writes;
+        let stable = !super::writes_database(text);
         let mut is_unique = |source: &Source| {
             stable && (self.has_primary_key(source, connection) || self.has_rising_keys(source, connection))
         };

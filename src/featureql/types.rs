@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::syntax::write_word;
+use super::syntax::{ast::TypeExpr, parse_type, write_word};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -105,6 +105,29 @@ impl Type {
 
     pub fn is_nested(&self) -> bool {
         matches!(self, Type::Array(_) | Type::Row(_))
+    }
+
+    /// Whether the text spells this type. It may leave out entities, their namespaces and a decimal's digits.
+    pub fn is_described_by(&self, text: &str) -> bool {
+        parse_type(text).is_ok_and(|written| self.fits(&written))
+    }
+
+    fn fits(&self, written: &TypeExpr) -> bool {
+        match (written, self.base()) {
+            (TypeExpr::Array(written), Type::Array(element)) => element.fits(written),
+            (TypeExpr::Row(written), Type::Row(fields)) => {
+                let same = |((name, ty), field): (&(super::syntax::ast::Name, _), &Field)| {
+                    field.is_named(&name.written()) && field.ty.fits(ty)
+                };
+                written.len() == fields.len() && written.iter().zip(fields.iter()).all(same)
+            }
+            (TypeExpr::Scalar(written, entity), base) => {
+                let own = format!(".{}", self.entity().unwrap_or_default());
+                (written == base || matches!((written, base), (Type::Decimal(None), Type::Decimal(_))))
+                    && entity.as_ref().is_none_or(|entity| own.ends_with(&format!(".{}", entity.key())))
+            }
+            _ => false,
+        }
     }
 
     /// Whether an engine holds both alike: entities make no difference to it.

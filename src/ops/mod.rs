@@ -5,6 +5,7 @@ pub mod init;
 pub mod run;
 pub mod slt;
 pub mod targets;
+pub mod tools;
 
 use std::fmt::Display;
 
@@ -51,5 +52,10 @@ pub trait Reply: Serialize + Display {
 
     fn succeeded(&self) -> bool {
         self.report().is_none_or(Report::succeeded)
+    }
+
+    /// Errors and warnings that go beside the text form, not into it.
+    fn remarks(&self) -> String {
+        String::new()
     }
 }

@@ -36,7 +36,8 @@ impl Operation for Run {
 pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
     let start = Instant::now();
     let cache = call.project.open_cache(call.options.dry_run);
-    let pipeline = call.project.pipeline(&cache)?;
+    let mut pipeline = call.project.pipeline(&cache)?;
+    pipeline.tools = Some(&super::tools::BuiltIn);
     let (mut built, mut report) = (Vec::new(), Report::default());
     loop {
         let Plan { graph, waits_for } = pipeline.plan(call.project, &cache, goal, &built)?;

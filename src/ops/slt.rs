@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -11,12 +11,10 @@ use super::{
     run::{RunReply, build},
 };
 use crate::{
-    backend::{Backend, OpenOptions, duckdb::DuckDb},
     graph::Policy,
+    manual,
     pipeline::{self, Goal, Tests},
-    rows::Value,
-    slt::{Blessings, Dialect, Test},
-    text::sql_string,
+    slt::{Blessings, Dialect, Selection},
 };
 
 /// A rewrite can uncover the next mismatch: in a record's rows after its columns, or in a blocked snippet.
@@ -26,8 +24,8 @@ const MAX_BLESS_ROUNDS: usize = 100;
 #[derive(Debug, Clone, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 pub struct Slt {
-    /// Files, folders or globs
-    #[arg(value_name = "PATH", required = true)]
+    /// Files, folders or globs; with none, the built-in corpus
+    #[arg(value_name = "PATH")]
     pub paths: Vec<String>,
     /// A backend of the pipeline [default: duckdb]
     #[arg(long)]
@@ -39,6 +37,12 @@ pub struct Slt {
     #[arg(long = "where", value_name = "PREDICATE")]
     #[serde(rename = "where")]
     pub predicate: Option<String>,
+    /// Run the rows of a FeatureQL query that returns NAME, CONTENT and perhaps RUN
+    #[arg(long, value_name = "QUERY")]
+    pub source: Option<String>,
+    /// Accepted and never needed: tests are always selected on the embedded DuckDB
+    #[arg(long, value_name = "BACKEND", hide = true)]
+    pub fetch_backend: Option<String>,
     /// Run at most this many tests, besides their setup
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
@@ -64,6 +68,8 @@ impl Default for Slt {
             backend: None,
             dialect: None,
             predicate: None,
+            source: None,
+            fetch_backend: None,
             limit: None,
             halt_on_fail: true,
             bless: false,
@@ -79,7 +85,7 @@ impl Operation for Slt {
     type Reply = RunReply;
 
     fn call(self, call: &Call) -> Result<RunReply> {
-        anyhow::ensure!(!self.paths.is_empty(), "give the files or folders to test");
+        anyhow::ensure!(!self.bless || !self.paths.is_empty(), "give the files or folders to bless");
         let timeout: Option<Duration> = self.timeout.as_deref().map(pipeline::duration).transpose()?;
         let blessings = self.bless.then(Arc::<Blessings>::default);
         let tests = Tests {
@@ -90,7 +96,12 @@ impl Operation for Slt {
             labels: self.labels.clone(),
             policy: Policy { timeout, ..Policy::default() },
             halt_on_fail: self.halt_on_fail && !self.bless,
-            select: Some(&|tests| self.select(tests)),
+            texts: if self.paths.is_empty() { manual::corpus() } else { Vec::new() },
+            selection: Selection {
+                predicate: self.predicate.clone(),
+                source: self.source.clone(),
+                limit: self.limit,
+            },
             blessings: blessings.clone(),
             ..Tests::default()
         };
@@ -105,34 +116,5 @@ impl Operation for Slt {
             reply.report = build(call, &Goal::Tests(&tests))?;
         }
         Ok(reply)
-    }
-}
-
-impl Slt {
-    fn select(&self, tests: &[Test]) -> Result<Vec<usize>> {
-        let mut selected: Vec<usize> = match &self.predicate {
-            None => (0..tests.len()).collect(),
-            Some(predicate) => {
-                let names: Vec<String> = tests.iter().map(|test| sql_string(&test.name)).collect();
-                let sql = format!(
-                    "SELECT place - 1 FROM unnest([{}]) WITH ORDINALITY tests(name, place) WHERE ({predicate}\n) ORDER BY 1",
-                    names.join(",")
-                );
-                let table = DuckDb::default()
-                    .open(&OpenOptions::default())?
-                    .connect()?
-                    .query(&sql)
-                    .context("--where")?;
-                table
-                    .rows
-                    .iter()
-                    .filter_map(
-                        |row| if let [Value::Int(index)] = row[..] { Some(index as usize) } else { None },
-                    )
-                    .collect()
-            }
-        };
-        selected.truncate(self.limit.unwrap_or(usize::MAX));
-        Ok(selected)
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     cache::pattern::normalize,
     graph::{Job, Node, NodeId, Policy, Pool},
     shell::{Command, Environment},
-    slt::{self, Blessings, Dialect, Setup, Suite, Test},
+    slt::{self, Blessings, Dialect, Selection, Setup, Suite},
     sql_target::SqlTarget,
     text,
 };
@@ -48,9 +48,6 @@ pub struct Target {
     pub fields: Fields,
 }
 
-/// Picks tests by their indices.
-pub type Selector<'s> = &'s (dyn Fn(&[Test]) -> Result<Vec<usize>> + Sync);
-
 /// Test files to run, from an `slt` target or from the command line.
 #[derive(Default)]
 pub struct Tests<'t> {
@@ -63,7 +60,9 @@ pub struct Tests<'t> {
     pub environment: Arc<Environment>,
     pub policy: Policy,
     pub halt_on_fail: bool,
-    pub select: Option<Selector<'t>>,
+    /// Snippet files that are not on disk, each with its path.
+    pub texts: Vec<(&'t str, &'t str)>,
+    pub selection: Selection,
     pub blessings: Option<Arc<Blessings>>,
 }
 
@@ -262,12 +261,11 @@ impl Planner<'_> {
             dialect: tests.dialect,
             labels: tests.labels.clone(),
             blessings: tests.blessings.clone(),
+            tools: self.pipeline.tools,
         };
-        let suite = Suite::load(&tests.patterns, setup, self.cache).map_err(Elsewhere)?;
-        let selected = match tests.select {
-            Some(select) => select(suite.tests())?,
-            None => (0..suite.tests().len()).collect(),
-        };
+        let mut suite = Suite::load(&tests.patterns, setup, self.cache).map_err(Elsewhere)?;
+        suite.add_texts(&tests.texts).map_err(Elsewhere)?;
+        let selected = tests.selection.apply(&mut suite, self.cache)?;
         ensure!(
             !selected.is_empty(),
             "the filter selects none of the {}",

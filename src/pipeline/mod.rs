@@ -23,13 +23,13 @@ pub use self::{
     backends::DEFAULT_BACKEND,
     fields::{AtKey, Fields, duration},
     file::Declared,
-    jobs::{Selector, Target, Tests},
+    jobs::{Target, Tests},
     kinds::Kind,
     plan::{Goal, Plan, Planner},
     project::{CACHE_FOLDER, DATA_FOLDER, NO_PROJECT, PIPELINES_FOLDER, Project, ProjectOptions},
     template::{Matrix, Templates},
 };
-use crate::cache::Cache;
+use crate::{cache::Cache, slt::Tools};
 
 /// One entry of a top-level section, not yet rendered.
 pub struct Definition {
@@ -43,6 +43,8 @@ pub struct Pipeline {
     pub files: Vec<String>,
     pub targets: Vec<Declared>,
     pub templates: Templates,
+    /// What `client` records and `SHOW DOCS` in its tests reach.
+    pub tools: Option<&'static dyn Tools>,
     /// Each with its file.
     default: Vec<(String, usize)>,
     by_name: FxHashMap<Arc<str>, usize>,

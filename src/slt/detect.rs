@@ -1,6 +1,7 @@
-//! Telling dialects apart. Only comments, headers and result blocks are looked at, never SQL.
+//! Telling dialects apart. Comments, headers and result blocks decide; SQL only if it is FeatureQL.
 
 use super::{Dialect, parse::annotation};
+use crate::featureql::is_featureql;
 
 #[derive(Default)]
 struct Marks {
@@ -25,7 +26,14 @@ pub(super) fn detect(path: &str, text: &str) -> Dialect {
         return Dialect::Duckdb;
     }
     let (mut marks, mut part) = (Marks::default(), Part::Between);
-    for line in text.lines() {
+    let mut sql = String::new();
+    for line in text.lines().chain([""]) {
+        if matches!(part, Part::Sql { .. }) && !["", "----"].contains(&line.trim()) {
+            sql.extend([line, "\n"]);
+        } else if !sql.is_empty() {
+            marks.snippet |= is_featureql(&sql);
+            sql.clear();
+        }
         part = match part {
             _ if line.trim().is_empty() => Part::Between,
             Part::Between => marks.header(line),
@@ -85,7 +93,8 @@ impl Marks {
         }
         match words.first() {
             Some(&"statement") => Part::Sql { is_statement: true },
-            Some(&("query" | "client" | "system" | "let")) => Part::Sql { is_statement: false },
+            Some(&("query" | "client" | "let")) => Part::Sql { is_statement: false },
+            Some(&"system") => Part::Results,
             _ => Part::Between,
         }
     }
@@ -100,6 +109,7 @@ mod tests {
         for (path, text, dialect) in [
             ("a.slt", "# setup\nstatement ok\nSELECT 1\n", Dialect::Rs),
             ("a.slt", "# setup\n# depends:\nstatement ok\nSELECT 1\n", Dialect::Snippet),
+            ("a.slt", "query I\nSELECT\n  A := 1", Dialect::Snippet),
             ("a.test", "query A:I\nSELECT 1\n----\n1\n", Dialect::Snippet),
             ("a.slt", "# name: a.slt\n# schema: x\n", Dialect::Duckdb),
             ("a.test", "statement ok\nload data\n\nquery I\nSELECT 1\n----\n1\n", Dialect::Sqlite),

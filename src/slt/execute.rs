@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Dialect, Setup,
     check::{self, Mismatch},
+    language::{self, Language},
     record::{Action, Expect, Record, Retry, Shell, Sql},
     requirements,
     scope::Scope,
@@ -17,6 +18,7 @@ use super::{
 };
 use crate::{
     backend::{Cells, Effects, EngineError, Storage},
+    featureql::Catalog,
     graph::{Checks, Context, Failure, Outcome, Status, Stop},
     rows::{Shape, Table, Value},
     shell,
@@ -26,6 +28,8 @@ use crate::{
 pub(super) struct State {
     pub(super) session: Session,
     pub(super) scope: Scope,
+    /// The features that a snippet and its ancestors have created.
+    pub(super) catalog: Catalog,
     /// The hash that each of DuckDB's labels stands for.
     pub(super) labels: Arc<Mutex<FxHashMap<String, String>>>,
     /// Errors with one of these texts skip the rest of the file.
@@ -42,6 +46,7 @@ impl State {
         State {
             session: Session::new(setup, dialect, only_reads),
             scope: Scope::running(dialect, file, setup.environment.clone()),
+            catalog: Catalog::default(),
             labels: Arc::default(),
             ignored_errors: texts(&["HTTP", "Unable to connect"]),
             fatal_errors: texts(&["INTERNAL", "differs from original result!"]),
@@ -52,6 +57,7 @@ impl State {
         Ok(State {
             session: self.session.fork()?,
             scope: self.scope.clone(),
+            catalog: self.catalog.clone(),
             labels: self.labels.clone(),
             ignored_errors: self.ignored_errors.clone(),
             fatal_errors: self.fatal_errors.clone(),
@@ -164,7 +170,11 @@ impl<'r> Runner<'r> {
         let connection =
             self.state.session.connection(sql.connection.as_deref()).context("cannot open the database")?;
         let watch = self.context.watch(connection.interrupter());
-        let tables = connection.query_each(text, cells);
+        let tables = match sql.language {
+            Language::Sql => connection.query_each(text, cells),
+            _ => language::run(sql, text, &mut self.state.catalog, connection, self.setup)
+                .map(|table| vec![table]),
+        };
         self.tally.statements += 1;
         let answer = tables.map(|mut tables| {
             let first_with_rows = tables.iter().position(|table| table.shape == Shape::Rows);
@@ -199,7 +209,7 @@ impl<'r> Runner<'r> {
             _ if self.tally.unmet.is_some() => return Ok(Flow::Stop),
             None => self.pass(record),
             Some(mismatch) => {
-                let effects = Effects::of(&text);
+                let effects = sql.language.effects(&text);
                 let invalidated = ["FATAL", "INTERNAL"].iter().any(|kind| mismatch.detail.starts_with(kind));
                 self.tally.derailed |= invalidated || (mismatch.derails && effects.writes);
                 self.fail(record, &sql.text, mismatch);

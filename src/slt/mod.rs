@@ -5,11 +5,13 @@ mod check;
 mod classic;
 mod detect;
 mod execute;
+mod language;
 mod parse;
 mod record;
 mod requirements;
 mod scan;
 mod scope;
+mod select;
 mod session;
 mod snippet;
 mod states;
@@ -22,7 +24,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     bless::Blessings,
-    suite::{Suite, Test},
+    language::Tools,
+    select::Selection,
+    suite::{Sample, Suite, Test, samples},
 };
 use crate::{backend::Engine, graph::Key, shell::Environment};
 
@@ -67,6 +71,8 @@ pub struct Setup {
     pub labels: Vec<String>,
     /// Where to collect new expectations, when blessing.
     pub blessings: Option<Arc<Blessings>>,
+    /// Without them, `SHOW DOCS` is empty and a `client` record fails.
+    pub tools: Option<&'static dyn Tools>,
 }
 
 impl Setup {

@@ -4,6 +4,7 @@ use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
 use serde::Serialize;
 
+use super::language::Language;
 use crate::cache::Digest;
 
 #[derive(Debug)]
@@ -127,8 +128,7 @@ pub struct Sql {
     pub retry: Retry,
     /// Whether `$NAME` is replaced, in the one dialect that makes it a choice.
     pub substitute: bool,
-    /// From a snippet's `# language:` line.
-    pub language: Option<String>,
+    pub language: Language,
     #[serde(skip)]
     pub place: Place,
 }

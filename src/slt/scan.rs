@@ -64,7 +64,7 @@ impl Visitor for Scanner {
         match &record.action {
             Action::Sql(sql) => {
                 scanned.checks += 1;
-                effects.then(&Effects::of(&scope.fill(&sql.text, sql.substitute)?));
+                effects.then(&sql.language.effects(&scope.fill(&sql.text, sql.substitute)?));
                 // Later queries on a named connection may count on it being open.
                 (effects.writes, effects.session) =
                     (effects.writes || sql.connection.is_some(), effects.session || sql.connection.is_some());

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Dialect, Setup,
     execute::{Runner, State, Tally},
-    record::Snippet,
+    record::{Action, Record, Snippet},
     scan::Scanner,
     scope::Scope,
     states::{EMPTY, StateId, States},
@@ -198,6 +198,10 @@ impl Job for SnippetJob {
         key.define("the snippet", postcard::to_stdvec(&(&snippet.id, &snippet.backends, &snippet.records))?);
         key.define("the order of its setup", self.plan.states[*before].digest);
         effects.reads.describe(key, setup.vouched());
+        let reads_docs = |record: &Record| matches!(&record.action, Action::Sql(sql) if sql.language.reads_docs(&sql.text));
+        if snippet.records.iter().any(reads_docs) {
+            key.define("the built-in docs", setup.tools.map_or("", |tools| tools.docs_digest()));
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail};
+use indexmap::IndexMap;
 use petgraph::graph::DiGraph;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,6 +14,7 @@ use super::{
     detect::detect,
     parse::parse_snippets,
     record::Snippet,
+    select::Fetched,
     snippet,
 };
 use crate::{
@@ -116,14 +118,53 @@ impl Suite {
     }
 
     fn snippets(&self, path: &str, text: &str) -> Result<Vec<Test>> {
-        let snippets = parse_snippets(path, text, &self.setup.names(Dialect::Snippet))?;
-        // Padded, so that names sort in the file's order.
-        let width = snippets.len().to_string().len();
-        let test = |(index, snippet): (usize, Snippet)| {
-            let name = format!("{path}#{:0width$}.{}", index + 1, snippet.id.as_deref().unwrap_or("unnamed"));
-            Test { name: name.into(), body: Body::Snippet(snippet) }
+        snippet_tests(path, text, &self.setup.names(Dialect::Snippet))
+    }
+
+    /// Adds snippet files that are not on disk, each given as its path and its text.
+    pub fn add_texts(&mut self, texts: &[(&str, &str)]) -> Result<()> {
+        let parsed: Result<Vec<_>> = texts.par_iter().map(|(path, text)| self.snippets(path, text)).collect();
+        self.tests.extend(parsed?.into_iter().flatten());
+        self.files.extend(texts.iter().map(|(path, _)| (*path).to_owned()));
+        self.asked = self.tests.len();
+        Ok(())
+    }
+
+    /// Makes the rows of a `source` the tests that were asked for, and gives those to run. The suite's other
+    /// tests stay at hand as setup.
+    pub(super) fn adopt(&mut self, rows: Vec<Fetched>) -> Result<Vec<usize>> {
+        let mut others: IndexMap<Arc<str>, Test> =
+            self.tests.drain(..).map(|test| (test.name.clone(), test)).collect();
+        let mut selected = Vec::new();
+        for Fetched { name, content, run } in rows {
+            let first = self.tests.len();
+            match others.swap_remove(name.as_str()) {
+                Some(known) if known.content().unwrap_or_default() == content => self.tests.push(known),
+                _ => self.tests.extend(self.inline(&name, &content)?),
+            }
+            selected.extend((first..self.tests.len()).filter(|_| run));
+        }
+        self.asked = self.tests.len();
+        let ids: FxHashSet<String> =
+            self.tests.iter().filter_map(|test| test.snippet()?.id.clone()).collect();
+        let is_replaced =
+            |test: &Test| test.snippet().and_then(|it| it.id.as_ref()).is_some_and(|id| ids.contains(id));
+        self.tests.extend(others.into_values().filter(|test| !is_replaced(test)));
+        Ok(selected)
+    }
+
+    /// Lines are counted from the start of the content, which stands where a file's path would.
+    fn inline(&self, name: &str, content: &str) -> Result<Vec<Test>> {
+        let id = name.rsplit_once('#').and_then(|(_, tail)| tail.split_once('.'));
+        let id = id.filter(|(number, id)| number.parse::<u64>().is_ok() && !id.is_empty());
+        let (_, id) = id.with_context(|| format!("the NAME `{name}` must look like something#001.name"))?;
+        let mut tests = self.snippets(name, content)?;
+        let Some(Test { name: first_name, body: Body::Snippet(first) }) = tests.first_mut() else {
+            bail!("the CONTENT of {name} holds no record; it needs real line breaks, not \\n");
         };
-        Ok(snippets.into_iter().enumerate().map(test).collect())
+        *first_name = name.into();
+        first.id.get_or_insert_with(|| id.to_owned());
+        Ok(tests)
     }
 
     /// Reads the other snippet files under `folder`. What is wrong with those is not this run's concern.
@@ -287,6 +328,35 @@ impl Suite {
             graph::sort(&graph, |index| self.tests[*index].name.to_string())?.into_iter().map(NodeId::index);
         Ok(order.filter(|index| links[*index].is_some() && self.tests[*index].snippet().is_some()).collect())
     }
+}
+
+fn snippet_tests(path: &str, text: &str, names: &[&str]) -> Result<Vec<Test>> {
+    let snippets = parse_snippets(path, text, names)?;
+    // Padded, so that names sort in the file's order.
+    let width = snippets.len().to_string().len();
+    let test = |(index, snippet): (usize, Snippet)| {
+        let name = format!("{path}#{:0width$}.{}", index + 1, snippet.id.as_deref().unwrap_or("unnamed"));
+        Test { name: name.into(), body: Body::Snippet(snippet) }
+    };
+    Ok(snippets.into_iter().enumerate().map(test).collect())
+}
+
+/// A snippet as documentation.
+pub struct Sample {
+    pub name: String,
+    pub id: String,
+    pub depends: Vec<String>,
+    pub content: String,
+}
+
+/// The snippets of a file; none if it does not parse, which running it reports.
+pub fn samples(path: &str, text: &str) -> Vec<Sample> {
+    let sample = |test: Test| {
+        let Body::Snippet(Snippet { id, depends, content, .. }) = test.body else { return None };
+        let depends = depends.into_iter().map(|(id, _)| id).collect();
+        Some(Sample { name: test.name.to_string(), id: id.unwrap_or_default(), depends, content })
+    };
+    snippet_tests(path, text, &[]).into_iter().flatten().filter_map(sample).collect()
 }
 
 fn report(mut problems: Vec<String>) -> Result<()> {

@@ -10,4 +10,4 @@ mod statement;
 
 pub use format::{Renames, closable, format_expression, format_script, write_name, write_word};
 pub(super) use lexer::hybrid_start;
-pub(super) use parser::{parse_expression, parse_script};
+pub(super) use parser::{parse_expression, parse_script, parse_type};

@@ -1,7 +1,7 @@
 //! The parser's entry points and its cursor over tokens.
 
 use super::{
-    ast::{Expr, Identifier, Name, Origin, Script, Statement, StatementKind},
+    ast::{Expr, Identifier, Name, Origin, Script, Statement, StatementKind, TypeExpr},
     lexer::{Kind, Token, hybrid_start, tokenize},
 };
 use crate::backend::tokens::tokens_from;
@@ -38,6 +38,13 @@ pub(in crate::featureql) fn parse_script(text: &str) -> Checked<Script> {
         }
     }
     Ok(script)
+}
+
+pub(in crate::featureql) fn parse_type(text: &str) -> Checked<TypeExpr> {
+    let mut parser = Parser::new(tokenize(text, 0, false, &mut Vec::new())?);
+    let ty = parser.type_expr()?;
+    parser.expect_end()?;
+    Ok(ty)
 }
 
 pub(in crate::featureql) fn parse_expression(text: &str) -> Checked<Expr> {

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 pub(super) use self::snippets::{annotation, parse_snippets};
 use super::{
     Dialect,
+    language::Language,
     record::{Action, Condition, Loop, Record, Sort, Source, SyntaxError},
 };
 use crate::{
@@ -97,7 +98,7 @@ struct Pending {
     /// A snippet's `# schema:` types, and the index of that line.
     schema: Option<(Vec<String>, usize)>,
     jmespath: bool,
-    language: Option<String>,
+    language: Option<Language>,
 }
 
 struct Parser<'n> {
@@ -162,6 +163,7 @@ impl<'n> Parser<'n> {
             ["endloop"] if self.dialect == Dialect::Duckdb => return self.close_loop(lines),
             ["statement", ..] => Some(self.statement(&words, lines)?),
             ["query", ..] => Some(self.query(&words, lines)?),
+            ["client", ..] if self.dialect == Dialect::Snippet => Some(self.client(&words, lines)?),
             _ => self.directive(&words, lines)?,
         };
         let Some(action) = action else {

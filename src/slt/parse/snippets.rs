@@ -1,7 +1,7 @@
 //! Snippet files, in which comments name the snippets and link them.
 
 use super::{Lines, Parser, Pending, Result};
-use crate::slt::{Dialect, record::Snippet};
+use crate::slt::{Dialect, language::Language, record::Snippet};
 
 const ANNOTATIONS: [&str; 5] = ["depends", "schema", "match", "language", "backends"];
 
@@ -61,8 +61,11 @@ impl Parser<'_> {
                 Some(("match", matcher)) if matcher.eq_ignore_ascii_case("jmespath") => {
                     self.pending.jmespath = true
                 }
-                Some(("language", name)) if ["sql", "featureql"].contains(&name.to_lowercase().as_str()) => {
-                    self.pending.language = Some(name.to_lowercase());
+                Some(("language", name)) if name.eq_ignore_ascii_case("sql") => {
+                    self.pending.language = Some(Language::Sql)
+                }
+                Some(("language", name)) if name.eq_ignore_ascii_case("featureql") => {
+                    self.pending.language = Some(Language::FeatureQl)
                 }
                 Some(("match", _)) => return Err(lines.error("the only matcher is `# match: jmespath`")),
                 Some(_) => return Err(lines.error("expected `# language: sql` or `# language: featureql`")),

@@ -1,10 +1,14 @@
-//! The records that have a body: `statement`, `query`, `let` and `system`.
+//! The records that have a body: `statement`, `query`, `client`, `let` and `system`.
 
 use super::{Lines, Parser, Result};
-use crate::slt::{
-    Dialect,
-    check::written_hash,
-    record::{Action, ErrorText, Expect, Place, Retry, Rows, Shell, Sort, Sql},
+use crate::{
+    featureql::is_featureql,
+    slt::{
+        Dialect,
+        check::written_hash,
+        language::{CLIENT_TOOLS, Language},
+        record::{Action, ErrorText, Expect, Place, Retry, Rows, Shell, Sort, Sql},
+    },
 };
 
 /// SQLite's runner compares only this much of a label.
@@ -59,13 +63,17 @@ impl Parser<'_> {
     }
 
     fn sql(&mut self, body: Body, connection: Option<&str>, expect: Expect, retry: Retry) -> Action {
+        let language = self.pending.language.take().unwrap_or_else(|| match self.dialect {
+            Dialect::Snippet if is_featureql(&body.text) => Language::FeatureQl,
+            _ => Language::Sql,
+        });
         Action::Sql(Box::new(Sql {
             text: body.text,
             connection: connection.map(str::to_owned).or(self.pending.connection.take()),
             expect,
             retry,
             substitute: self.substitute,
-            language: self.pending.language.take(),
+            language,
             place: body.place,
         }))
     }
@@ -239,6 +247,31 @@ impl Parser<'_> {
             rows.letters.push_str(letter);
         }
         Ok(rows)
+    }
+
+    /// A tool's reply is always checked with JMESPath, whether or not `# match:` says so.
+    pub(super) fn client(&mut self, words: &[&str], lines: &mut Lines) -> Result<Action> {
+        let line = lines.at;
+        let Some(tool) = CLIENT_TOOLS.into_iter().find(|tool| words[1..] == [*tool]) else {
+            return Err(lines.error(match words[1..] {
+                ["query", ..] => {
+                    "there is no `client query`; run it and compare its rows with an ordinary `query` record"
+                        .to_owned()
+                }
+                _ => format!("`client` takes one of {}", CLIENT_TOOLS.join(", ")),
+            }));
+        };
+        if self.pending.schema.is_some() {
+            return Err(lines.error("a `client` record takes `# match: jmespath`, not `# schema:`"));
+        }
+        let mut body = self.body(lines, false)?;
+        if let Err(error) = serde_json::from_str::<serde_json::Map<_, _>>(&body.text) {
+            return Err(lines
+                .error_at(line + error.line(), format!("a `client` record holds one JSON object: {error}")));
+        }
+        let rows = Rows { jmespath: true, lines: body.block.take().unwrap_or_default(), ..Rows::default() };
+        self.pending.language = Some(Language::Client(tool));
+        Ok(self.sql(body, None, Expect::Rows(rows), Retry::default()))
     }
 
     pub(super) fn bind(&mut self, words: &[&str], lines: &mut Lines) -> Result<Action> {

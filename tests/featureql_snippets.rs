@@ -1,0 +1,120 @@
+//! FeatureQL in snippet files: records, `client` calls, and choosing tests with queries.
+
+use crate::harness::Sandbox;
+
+const MODEL: &str = "# model
+statement ok
+CREATE FEATURES IN M AS SELECT E := ENTITY(), ID := INPUT(BIGINT#E),
+  V := EXTERNAL_COLUMNS(id BIGINT#E BIND TO ID, v BIGINT FROM 'v.parquet')[v]
+
+# lookup
+# depends: model
+# schema: BIGINT#E|ARRAY(BIGINT)|BIGINT[]
+query ID:I,A:T,B:T
+SELECT ID := BIND_VALUE(1), A := [V], B := A FROM M
+----
+1\t[5]\t[5]
+
+# dropped
+# depends: model
+statement ok
+DROP FEATURES IN M
+
+# alone
+statement error UE/UNKNOWN-FEATURE
+RETURN M.V
+
+# from_sql
+query X:I
+DEFINE X := INPUT(BIGINT) RETURN X := BIND_SQL(SELECT count(*) FROM 'n.csv')
+----
+1
+
+# described
+# depends: model
+# match: jmespath
+client describe
+{\"prefixes\": [\"M\"]}
+----
+derived_total\t1
+";
+
+fn ids(names: Vec<String>) -> String {
+    names.iter().map(|name| name.rsplit('.').next().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+fn model() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.slt", MODEL).write("n.csv", "n\n7\n");
+    sandbox.run(&["sql", "SELECT 1 AS id, 5 AS v", "-o", "v.parquet"]).exits(0);
+    sandbox
+}
+
+#[test]
+fn a_record_reruns_when_a_file_that_it_reads_changes() {
+    let sandbox = model();
+    sandbox.run(&["query", "CREATE FEATURE M.V AS 1"]).exits(0);
+    assert_eq!(sandbox.ran(&["slt", "m.slt"]).len(), 6);
+    assert_eq!(ids(sandbox.ran(&["slt", "m.slt"])), "");
+    sandbox.write("n.csv", "n\n8\n");
+    assert_eq!(ids(sandbox.ran(&["slt", "m.slt"])), "from_sql");
+    sandbox.run(&["sql", "SELECT 1 AS id, 6 AS v", "-o", "v.parquet"]).exits(0);
+    sandbox.run(&["slt", "m.slt"]).exits(1).says("#2.lookup");
+}
+
+#[test]
+fn wrong_expectations_fail() {
+    for (old, new) in [
+        ("BIGINT#E|", "BIGINT#F|"),
+        ("ARRAY(BIGINT)", "ARRAY(DOUBLE)"),
+        ("total\t1", "total\t2"),
+        ("UE/UNKNOWN-FEATURE", "UE/CYCLE"),
+    ] {
+        model().edit("m.slt", old, new).run(&["slt", "m.slt"]).exits(1);
+    }
+    model()
+        .edit("m.slt", "client describe", "client query")
+        .run(&["slt", "m.slt"])
+        .exits(2)
+        .says("an ordinary `query` record");
+    model().edit("m.slt", "{\"prefixes", "{prefixes").run(&["slt", "m.slt"]).exits(2).says("m.slt:33");
+    model()
+        .edit("m.slt", "query X:I", "# language: sql\nquery X:I")
+        .run(&["slt", "m.slt"])
+        .exits(1)
+        .says("Parser Error");
+}
+
+#[test]
+fn where_and_source_keep_the_setup() {
+    let sandbox = model();
+    let ran = |arguments: &[&str]| ids(sandbox.ran(&[&["slt", "m.slt", "--force"], arguments].concat()));
+    assert_eq!(ran(&["--where", "CONTENT LIKE ANY ('%client%', '%DROP%')"]), "model dropped described");
+    assert_eq!(
+        ran(&["--where", "NAME.SPLIT('.')[-1] > 'e'", "--limit", "2", "--fetch-backend", "duckdb"]),
+        "model lookup"
+    );
+    assert_eq!(
+        ran(&["--source", "SHOW DOCS (INCLUDE (CONTENT, RUN := IF(NAME LIKE '%lookup', TRUE)))"]),
+        "model lookup"
+    );
+    let inline = "SELECT NAME := 'x#1.mine', CONTENT := '# depends: model\nstatement ok\nRETURN M.V FOR M.ID := BIND_VALUE(1)'";
+    assert_eq!(ran(&["--source", inline]), "model mine");
+
+    sandbox.edit("m.slt", "# alone", "# a_lookup");
+    assert_eq!(ran(&["--where", "NAME LIKE '%lookup'"]), "model lookup a_lookup");
+    let refused = |arguments: &[&str]| sandbox.run(&[&["slt", "m.slt"], arguments].concat()).exits(2);
+    refused(&["--where", "TRUE", "--source", inline]).says("not both");
+    refused(&["--where", "NAMES = ''"]).says("line 1, column 1").says("did you mean `NAME`?");
+    refused(&["--source", "SHOW DOCS"]).says("must return NAME and CONTENT");
+    refused(&["--source", &inline.replace("x#1.", "")]).says("something#001.name");
+}
+
+#[test]
+fn a_test_may_be_written_in_the_source_itself() {
+    let source = "\nSELECT\n    NAME := 'check#001.ok',\n    CONTENT := '# schema: BIGINT|BIGINT\nquery A:I,B:I\n\
+        SELECT A := 1, B := A + 1;\n----\n1\t2\n';\n";
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.ran(&["slt", "--source", source]), ["check#001.ok"]);
+    sandbox.run(&["slt", "--source", &source.replace("1\t2", "1\t3")]).exits(1);
+}
