@@ -10,26 +10,7 @@ const VESSELS: &str = "CREATE SCHEMA harbour_eval;
     CREATE TABLE harbour_eval.vessels AS FROM (VALUES (1, 'Tern', 11.04), (2, 'Skua', 14.2), (3, 'Auk', 11.06), (4, 'Eider', NULL))
         t(id, name, draught_m)";
 
-const DEEP_VESSELS: &str = "DEFINE
-    VESSELS := ENTITY(),
-    VESSEL_ID := INPUT(BIGINT#VESSELS),
-    TABLES.VESSELS := EXTERNAL_COLUMNS(
-        id BIGINT#VESSELS BIND TO VESSEL_ID,
-        name VARCHAR,
-        draught_m DOUBLE
-        FROM TABLE(harbour_eval.vessels)
-    ),
-    VESSEL_NAME := TABLES.VESSELS[name],
-    IS_DEEP := TABLES.VESSELS[draught_m] >.1 11.0e0
-RETURN
-    VESSEL_ID,
-    VESSEL_NAME
-FOR
-    VESSEL_ID := BIND_COLUMNS(id FROM TABLE(harbour_eval.vessels))
-WHERE
-    IS_DEEP
-ORDER BY
-    VESSEL_ID;";
+const DEEP_VESSELS: &str = include_str!("featureql/deep_vessels.fql");
 
 fn harbour() -> Sandbox {
     let sandbox = Sandbox::with_pipeline("backends: {duckdb: {path: harbour.duckdb}}");

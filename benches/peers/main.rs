@@ -1,5 +1,6 @@
 //! Timings beside peers. `cargo bench` runs them all, and `cargo bench -- NAME...` some.
 
+mod featureql;
 mod graph;
 mod measure;
 mod slt;
@@ -12,6 +13,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("graph", graph::beside_ninja),
     ("slt-rerun", slt::unchanged_rerun),
     ("slt-cold", slt::beside_the_crate),
+    ("featureql-translate", featureql::translate),
+    ("featureql-tpch", featureql::beside_sql),
 ];
 
 fn main() -> Result<()> {
