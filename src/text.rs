@@ -1,5 +1,9 @@
 //! Small pieces of wording and quoting that every layer needs.
 
+use std::time::Duration;
+
+use anyhow::Context;
+
 /// The candidate that `name` is most likely a slip for, if any is close.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
@@ -41,6 +45,14 @@ pub fn from_utf8(path: &str, bytes: Vec<u8>) -> anyhow::Result<String> {
         anyhow::anyhow!("{path}:{line}: this is not UTF-8 text; save the file as UTF-8")
     })?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+/// `90s` or `1h30m`. A bare number is in seconds.
+pub fn duration(text: &str) -> anyhow::Result<Duration> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .or_else(|| humantime::parse_duration(text).ok())
+        .with_context(|| format!("`{text}` is not a duration such as 30s or 2h"))
 }
 
 /// A standard SQL string literal.

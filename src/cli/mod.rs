@@ -1,5 +1,6 @@
 //! The command line: arguments in, an operation's reply out.
 
+mod features;
 mod session;
 mod text;
 
@@ -76,6 +77,9 @@ enum Command {
     Sql(WithText<tools::Sql>),
     Describe(tools::Describe),
     Docs(tools::Help),
+    /// Read, load and describe the feature store
+    #[command(subcommand)]
+    Features(features::Command),
     Init(init::Init),
     /// Show, shrink or check the cache
     #[command(subcommand)]
@@ -111,6 +115,7 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Sql(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
         Command::Describe(operation) => session.perform(operation),
         Command::Docs(operation) => session.perform(operation),
+        Command::Features(command) => features::perform(&session, command),
         Command::Init(operation) => session.perform(operation),
         Command::Cache(operation) => session.perform(operation),
         Command::Completions { shell } => {

@@ -44,6 +44,8 @@ pub fn checked(column: &Column, role: Role, is_required: bool, place: &str) -> S
         _ => format!("left({cell}::VARCHAR, 60) || {}", sql_string(&format!(" ({})", column.type_name))),
     };
     let refuse = format!("error('{REFUSED}' || {place} || {complaint} || coalesce({found}, 'null'))");
+    // The CASE keeps DuckDB from building every row's message ahead of time, as a shared subexpression.
+    let refuse = format!("CASE WHEN rowmake_row > 0 THEN {refuse} END");
     match is_required {
         true => format!("coalesce({converted}, {refuse})"),
         false => format!("CASE WHEN {cell} IS NOT NULL THEN coalesce({converted}, {refuse}) END"),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Field, Origin, Refusal, Registry, Selection, Service, Source, View};
+use super::{Field, Origin, Refusal, Registry, Service, Source, View};
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct FieldInfo {
@@ -202,10 +202,10 @@ impl Registry {
         found.into_iter().map(|(_, feature)| feature_info(feature)).collect()
     }
 
-    /// `training_sets` are the pipeline's, by target name.
-    pub fn consumers(&self, view: &View, training_sets: &[(String, Selection)]) -> Vec<Consumer> {
+    pub fn consumers(&self, view: &View) -> Vec<Consumer> {
         let services = self.services.iter().map(|(name, service)| ("service", name, &service.selection));
-        let training_sets = training_sets.iter().map(|(name, selection)| ("training_set", name, selection));
+        let training_sets =
+            self.training_sets.iter().map(|(name, selection)| ("training_set", name, selection));
         let selections = services.chain(training_sets).map(|(kind, name, selection)| {
             let used = selection.features().filter(|(owner, _)| owner.name == view.name);
             Consumer {
@@ -216,21 +216,16 @@ impl Registry {
         });
         let readers = self.tools.values().filter(|tool| tool.reads.iter().any(|read| read.name == view.name));
         let tools = readers.map(|tool| Consumer {
-            kind: if tool.push.is_some() { "action" } else { "lookup" },
+            kind: tool.kind(),
             name: tool.name.clone(),
             features: view.features.iter().map(|field| field.name.clone()).collect(),
         });
         selections.filter(|consumer| !consumer.features.is_empty()).chain(tools).collect()
     }
 
-    pub fn lineage(
-        &self,
-        view: &View,
-        feature: &str,
-        training_sets: &[(String, Selection)],
-    ) -> Result<Lineage, Refusal> {
+    pub fn lineage(&self, view: &View, feature: &str) -> Result<Lineage, Refusal> {
         let field = &view.features[view.feature(feature)?];
-        let mut consumers = self.consumers(view, training_sets);
+        let mut consumers = self.consumers(view);
         consumers.retain(|consumer| consumer.features.contains(&field.name));
         let ViewInfo { source, push, entities, ttl_seconds, .. } = self.view_info(view);
         let column = view.column(feature).to_owned();

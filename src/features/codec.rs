@@ -23,7 +23,7 @@ pub fn receipt_key(receipt: &str) -> Vec<u8> {
 }
 
 pub fn key<'a>(parts: impl IntoIterator<Item = &'a Value>) -> Vec<u8> {
-    let mut key = Vec::new();
+    let mut key = Vec::with_capacity(24);
     for (index, part) in parts.into_iter().enumerate() {
         key.extend((index > 0).then_some(0xff));
         write_text(part, &mut key);

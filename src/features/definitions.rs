@@ -70,7 +70,7 @@ pub struct View {
     pub entities: Vec<String>,
     pub source: Option<Short<String, Source>>,
     pub push: Option<String>,
-    pub ttl: Option<String>,
+    pub ttl: Option<Scalar>,
     pub features: IndexMap<String, Short<Type, Field>>,
     /// `false` for a view that only training sets use.
     pub online: Option<bool>,
@@ -79,7 +79,7 @@ pub struct View {
     #[serde(default)]
     pub owner: String,
     #[serde(default)]
-    pub tags: IndexMap<String, String>,
+    pub tags: IndexMap<String, Scalar>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -184,6 +184,20 @@ impl<'de, S: Deserialize<'de>, F: Deserialize<'de>> Deserialize<'de> for Short<S
             }
         }
         deserializer.deserialize_any(Either(PhantomData))
+    }
+}
+
+/// Text, which may be written as a number or a boolean.
+#[derive(Debug, Clone)]
+pub struct Scalar(pub String);
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => Ok(Scalar(text)),
+            other if other.is_number() || other.is_boolean() => Ok(Scalar(other.to_string())),
+            other => Err(de::Error::custom(format!("expected text, found {other}"))),
+        }
     }
 }
 

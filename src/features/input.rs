@@ -134,7 +134,7 @@ pub(super) fn data_files(pattern: &str, cache: &Cache) -> Result<Vec<(String, Fi
         _ => {}
     }
     let (all, mut files) = (Pattern::new(pattern)?, Vec::new());
-    for path in all.files()? {
+    for path in cache.files.list(pattern)? {
         let mut below =
             path.strip_prefix(all.base()).filter(|_| all.base() != ".").unwrap_or(&path).split('/');
         if !below.any(|name| name.starts_with(['.', '_']) && !name.contains('='))

@@ -105,22 +105,22 @@ impl Load {
     }
 
     /// Keeps the newer row of each of some distinct keys. `is_later`: these come after all that is stored.
-    fn merge(&mut self, entries: Vec<Entry>, is_later: bool) -> Result<()> {
+    fn merge(&mut self, entries: &[Entry], is_later: bool) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
         }
         let stored = self.writer.get(&entries.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>())?;
         let mut newer = Vec::new();
-        for ((key, row), stored) in entries.into_iter().zip(stored) {
+        for ((key, row), stored) in entries.iter().zip(stored) {
             match stored {
                 None => self.manifest.entities += 1,
-                Some(stored) if stored == row || codec::times(&stored)? > codec::times(&row)? => continue,
-                Some(stored) if !is_later && codec::times(&stored)? == codec::times(&row)? => {
+                Some(stored) if stored == *row || codec::times(&stored)? > codec::times(row)? => continue,
+                Some(stored) if !is_later && codec::times(&stored)? == codec::times(row)? => {
                     return Err(UndecidedTie.into());
                 }
                 Some(_) => {}
             }
-            newer.push((key, row));
+            newer.push((key.clone(), row.clone()));
         }
         self.put(&newer)
     }
@@ -140,7 +140,7 @@ impl Materialize {
         &self,
         workspace: &mut Workspace,
         parts: &[Part],
-        mut write: impl FnMut(Vec<Entry>) -> Result<()> + Send,
+        mut write: impl FnMut(&[Entry]) -> Result<()> + Send,
     ) -> Result<()> {
         let view = &*self.view;
         let rows = workspace.gather("source", view, &Vec::from_iter(0..view.features.len()), parts)?;
@@ -148,10 +148,17 @@ impl Materialize {
         let keys: String = (0..view.keys.len()).map(|at| format!("k{at}::VARCHAR, ")).collect();
         let sql = format!("FROM {rows} ORDER BY {keys} event DESC, created DESC, place DESC");
         std::thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel(4);
-            let writing = scope.spawn(move || receiver.into_iter().try_for_each(&mut write));
+            let (sender, receiver) = mpsc::sync_channel::<Vec<Entry>>(4);
+            // Written rows come back to be freed, which is far quicker on the thread that allocated them.
+            let (give_back, written) = mpsc::channel();
+            let writing = scope.spawn(move || {
+                receiver
+                    .into_iter()
+                    .try_for_each(|entries| write(&entries).map(|()| drop(give_back.send(entries))))
+            });
             let mut last_key = None;
             let reading = workspace.stream(&sql, move |mut rows| {
+                written.try_iter().for_each(drop);
                 rows.dedup_by(|row, earlier| row[..view.keys.len()] == earlier[..view.keys.len()]);
                 let mut entries = rows.iter().map(|row| entry(view, row)).collect::<Result<Vec<_>>>()?;
                 if entries.first().is_some_and(|(key, _)| Some(key) == last_key.as_ref()) {
@@ -189,7 +196,7 @@ impl Materialize {
             let parts = new.iter().map(|(path, _)| Part::of(path)).collect::<Result<Vec<_>>>()?;
             files = Some((self.workspace(context)?, parts));
         }
-        let Some(writer) = self.store.online.amend(&self.view.name, bytes)? else { return Ok(None) };
+        let Some(writer) = self.store.online()?.amend(&self.view.name, bytes)? else { return Ok(None) };
         let manifest =
             Manifest { entities: stored.entities, newest_event: stored.newest_event, ..wanted.clone() };
         let mut load = Load { writer, manifest };
@@ -212,9 +219,10 @@ impl Materialize {
             let label = format!("the query of {}", self.view.name);
             source = Some((input.parts(context, &label, &workspace.scratch("source.parquet"))?, workspace));
         }
-        let mut load = Load { writer: self.store.online.replace(&self.view.name)?, manifest: wanted.clone() };
+        let mut load =
+            Load { writer: self.store.online()?.replace(&self.view.name)?, manifest: wanted.clone() };
         if let Some((parts, workspace)) = &mut source {
-            self.read(workspace, parts, |entries| load.add(&entries))?;
+            self.read(workspace, parts, |entries| load.add(entries))?;
         }
         self.add_pushes(&mut load, Head::default())?;
         Ok((load, "read the whole source".to_owned()))
@@ -226,12 +234,12 @@ impl Materialize {
             for entry in entries {
                 keep_newest(&mut newest, entry);
                 if newest.len() == BATCH_ROWS {
-                    load.merge(newest.drain(..).collect(), true)?;
+                    load.merge(&Vec::from_iter(newest.drain(..)), true)?;
                 }
             }
             Ok(())
         })?;
-        load.merge(newest.into_iter().collect(), true)
+        load.merge(&Vec::from_iter(newest), true)
     }
 
     /// Each file with its digest, and a number that any write to one of them changes.
@@ -293,7 +301,6 @@ impl Materialize {
 
 impl Job for Materialize {
     fn describe(&self, key: &mut Key) -> Result<()> {
-        self.view.require_online()?;
         if let Some(input) = &self.input {
             input.describe(key, "the source", self.has_max_age)?;
         }

@@ -31,8 +31,8 @@ pub use self::{
     materialize::Materialize,
     push::{Destination, PushFile, Pushed},
     read::{Reading, Readings, Status},
-    records::Records,
-    registry::{Entity, Field, Origin, Registry, Selection, Service, Source, Tool, View},
+    records::{Records, parse_json_rows},
+    registry::{Entity, Field, Mistake, Origin, Registry, Selection, Service, Source, Tool, View},
     store::Store,
     tools::Answer,
     training::TrainingSet,
@@ -50,7 +50,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    fn unknown<'a>(kind: &str, name: &str, names: impl IntoIterator<Item = &'a str> + Clone) -> Refusal {
+    pub fn unknown<'a>(kind: &str, name: &str, names: impl IntoIterator<Item = &'a str> + Clone) -> Refusal {
         let available = listed(names.clone());
         Refusal::Unknown(match crate::text::nearest(name, names) {
             Some(near) => {

@@ -16,7 +16,7 @@ use super::{
     materialize::keep_newest,
     now,
     online::Layer,
-    records::Column,
+    records::{Column, parse_json_rows},
     time_text,
     types::read_time,
     workspace::{Workspace, entry},
@@ -33,14 +33,16 @@ pub const MAX_PUSH_ROWS: usize = 1_000_000;
 /// An event dated further ahead would hide every real one until its day came.
 const MAX_LEAD: Micros = 24 * 3600 * 1_000_000;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum Destination {
     #[default]
     Online,
     /// The view's history, which training sets and the next materialize read.
     Offline,
     #[serde(alias = "both")]
+    #[value(alias = "both", alias = "online-and-offline")]
     OnlineAndOffline,
 }
 
@@ -58,7 +60,7 @@ impl std::fmt::Display for Pushed {
             Destination::Offline => "offline",
             Destination::OnlineAndOffline => "online and offline",
         };
-        write!(out, "pushed {} to {} ({side})", count(self.rows, "row"), self.views.join(", "))
+        writeln!(out, "pushed {} to {} ({side})", count(self.rows, "row"), self.views.join(", "))
     }
 }
 
@@ -121,19 +123,6 @@ fn entries_of_records(view: &View, records: &Records, now: Micros) -> Result<Vec
     (0..records.len()).map(entry).collect()
 }
 
-impl Records {
-    /// JSON in any shape that [`Records::from_json`] takes, or a row on each line.
-    pub fn parse(text: &str) -> Result<Records, Refusal> {
-        let documents: Result<Vec<Json>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
-        match <[Json; 1]>::try_from(
-            documents.map_err(|error| Refusal::Invalid(format!("not JSON: {error}")))?,
-        ) {
-            Ok([only]) => Records::from_json(only),
-            Err(rows) => Records::from_rows(rows),
-        }
-    }
-}
-
 impl Store {
     /// Pushes to every view that has the push name `name`, or else to the view of that name.
     pub fn push(&self, name: &str, records: &Records, to: Destination) -> Result<Pushed> {
@@ -168,7 +157,9 @@ impl Store {
                 if size > MAX_JSON_BYTES {
                     bail!("{path} is larger than the 256 MiB that one push takes; materialize it instead");
                 }
-                let records = Records::parse(&from_utf8(path, std::fs::read(path)?)?).map_err(in_file)?;
+                let records = parse_json_rows(&from_utf8(path, std::fs::read(path)?)?)
+                    .and_then(Records::from_json)
+                    .map_err(in_file)?;
                 for (view, entries) in views.iter().zip(&mut all) {
                     entries.extend(entries_of_records(view, &records, now).map_err(in_file)?);
                     check_size(entries.len())?;
@@ -226,7 +217,7 @@ impl Store {
                 newest.insert(key, summary);
                 layers.push((view.name.as_str(), Vec::from_iter(newest)));
             }
-            self.online
+            self.online()?
                 .push(&layers.iter().map(|(view, entries)| (*view, &entries[..])).collect::<Vec<_>>())?;
         }
         Ok(pushed)
@@ -268,7 +259,7 @@ impl Job for PushFile {
         let entries = self.store.entries_of_files(&views, &paths, Some(context))?;
         let pushed = self.store.write(&views, entries, self.to, Some(&receipt))?;
         let details = serde_json::to_string(&Details { rows: pushed.rows, receipt })?;
-        Ok(Outcome { details, ..Outcome::with(Status::Pass, pushed.to_string()) })
+        Ok(Outcome { details, ..Outcome::with(Status::Pass, pushed.to_string().trim_end()) })
     }
 
     fn still_holds(&self, cached: &Outcome) -> bool {

@@ -94,7 +94,7 @@ impl Store {
             let pushed = Request { view: &view.name, layer: Layer::Pushed, keys: &keys[..count.max(1)] };
             [Request { view: &view.name, layer: Layer::Materialized, keys }, pushed]
         });
-        let answers = self.online.get(&requests.collect::<Vec<_>>())?;
+        let answers = self.online()?.get(&requests.collect::<Vec<_>>())?;
 
         let (now, mut features) = (now(), Vec::new());
         for ((view, chosen), [materialized, pushed]) in selection.0.iter().zip(answers.as_chunks().0) {

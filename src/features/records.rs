@@ -15,6 +15,13 @@ pub struct Records {
 /// Rows that share few columns would otherwise take far more memory than their text.
 const MAX_COLUMNS: usize = 10_000;
 
+/// One JSON document, or a list of them if there is one on each line.
+pub fn parse_json_rows(text: &str) -> Result<Json, Refusal> {
+    let documents: Result<Vec<Json>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    let documents = documents.map_err(|error| Refusal::Invalid(format!("the rows are not JSON: {error}")))?;
+    Ok(<[Json; 1]>::try_from(documents).map_or_else(Json::Array, |[only]| only))
+}
+
 impl Records {
     /// A list of rows, an object of equally long lists, or one row.
     pub fn from_json(json: Json) -> Result<Records, Refusal> {

@@ -13,7 +13,8 @@ use super::{
 use crate::cache::{Digest, pattern::normalize};
 
 pub struct Registry {
-    pub online_store: OnlineStore,
+    /// An error here, such as an unset variable in its URL, matters only to what uses the online store.
+    pub online_store: Result<OnlineStore, String>,
     pub memory_limit: Option<String>,
     pub entities: IndexMap<String, Entity>,
     /// The named ones, and those written inside a view.
@@ -22,6 +23,17 @@ pub struct Registry {
     pub services: IndexMap<String, Service>,
     /// Lookups and actions.
     pub tools: IndexMap<String, Tool>,
+    /// The pipeline's `training_set` targets, for lineage.
+    pub training_sets: Vec<(String, Selection)>,
+}
+
+/// A fault in one definition.
+#[derive(Debug, thiserror::Error)]
+#[error("`{name}` in {section}: {message}")]
+pub struct Mistake {
+    pub section: &'static str,
+    pub name: String,
+    message: String,
 }
 
 /// A key column, a feature or a parameter.
@@ -224,7 +236,8 @@ fn find<'a, T>(kind: &str, all: &'a IndexMap<String, T>, name: &str) -> Result<&
 impl Registry {
     pub fn new(written: &Definitions) -> Result<Registry> {
         let mut registry = Registry {
-            online_store: written.online_store.clone().unwrap_or(OnlineStore::Sqlite {}),
+            online_store: Ok(written.online_store.clone().unwrap_or(OnlineStore::Sqlite {})),
+            training_sets: Vec::new(),
             memory_limit: written.memory_limit.clone(),
             entities: IndexMap::new(),
             sources: IndexMap::new(),
@@ -233,22 +246,24 @@ impl Registry {
             tools: IndexMap::new(),
         };
         fn each<T>(
-            kind: &str,
+            section: &'static str,
             all: &IndexMap<String, T>,
             mut add: impl FnMut(&str, &T) -> Result<()>,
         ) -> Result<()> {
             all.iter().try_for_each(|(name, item)| {
                 // Flattened, so that a mistake in a definition is not taken for one in a request.
                 let added = check_name(name).and_then(|()| add(name, item));
-                added.map_err(|error| anyhow::anyhow!("features: {kind} `{name}`: {error:#}"))
+                added.map_err(|error| {
+                    Mistake { section, name: name.clone(), message: format!("{error:#}") }.into()
+                })
             })
         }
-        each("entity", &written.entities, |name, entity| registry.add_entity(name, entity))?;
-        each("source", &written.sources, |name, source| registry.add_source(name, source).map(drop))?;
-        each("view", &written.views, |name, view| registry.add_view(name, view))?;
-        each("service", &written.services, |name, service| registry.add_service(name, service))?;
-        each("lookup", &written.lookups, |name, tool| registry.add_tool(name, tool, false))?;
-        each("action", &written.actions, |name, tool| registry.add_tool(name, tool, true))?;
+        each("entities", &written.entities, |name, entity| registry.add_entity(name, entity))?;
+        each("sources", &written.sources, |name, source| registry.add_source(name, source).map(drop))?;
+        each("views", &written.views, |name, view| registry.add_view(name, view))?;
+        each("services", &written.services, |name, service| registry.add_service(name, service))?;
+        each("lookups", &written.lookups, |name, tool| registry.add_tool(name, tool, false))?;
+        each("actions", &written.actions, |name, tool| registry.add_tool(name, tool, true))?;
         check_distinct(registry.views.keys().chain(registry.services.keys()).map(String::as_str))
             .context("features: views and services share one set of names")?;
         Ok(registry)
@@ -304,10 +319,7 @@ impl Registry {
             None if written.push.is_some() => None,
             None => bail!("it needs a `source`, a `push` name, or both"),
         };
-        let ttl = written.ttl.as_deref().map(|text| {
-            humantime::parse_duration(text)
-                .with_context(|| format!("its ttl `{text}` is not a span such as 90s, 2h or 7d"))
-        });
+        let ttl = written.ttl.as_ref().map(|ttl| crate::text::duration(&ttl.0).context("its ttl"));
         let features = fields(&written.features);
         ensure!(!features.is_empty(), "it has no `features`");
         ensure!(features.iter().all(|it| it.default.is_none()), "a feature cannot have a `default`");
@@ -330,7 +342,7 @@ impl Registry {
             online: written.online.unwrap_or(true),
             description: written.description.clone(),
             owner: written.owner.clone(),
-            tags: written.tags.clone(),
+            tags: written.tags.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
             cell_ids,
         };
         self.views.insert(name.to_owned(), Arc::new(view));
@@ -394,6 +406,16 @@ impl Registry {
             return Err(Refusal::unknown("push source or view", name, names));
         }
         Ok(views)
+    }
+
+    /// The online views that some views or services stand for, or all of them if none is named.
+    pub fn online_views(&self, names: &[String]) -> Result<Vec<Arc<View>>, Refusal> {
+        if names.is_empty() {
+            let views: Vec<_> = self.views.values().filter(|view| view.online).cloned().collect();
+            let none = "no online feature view is defined; add a `features` section to a file in pipelines/";
+            return if views.is_empty() { Err(Refusal::Unknown(none.to_owned())) } else { Ok(views) };
+        }
+        self.select(names)?.views().map(|view| view.require_online().map(|()| view.clone())).collect()
     }
 
     /// Each name is a service, a view or a `view:feature`.

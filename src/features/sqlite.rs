@@ -90,7 +90,9 @@ impl SharedFile {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.busy_timeout(PATIENCE)?;
-        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")?;
+        connection.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000; PRAGMA mmap_size = 2000000000",
+        )?;
         Ok(connection)
     }
 

@@ -70,6 +70,10 @@ pub(super) fn check(tool: &Tool) -> Result<()> {
 }
 
 impl Tool {
+    pub fn kind(&self) -> &'static str {
+        if self.push.is_some() { "action" } else { "lookup" }
+    }
+
     /// The JSON Schema of its arguments.
     pub fn input_schema(&self) -> Json {
         let property = |parameter: &Field| {

@@ -1,6 +1,7 @@
 //! Every operation once: typed input, typed output and a text form. The CLI and the library call these.
 
 pub mod cache;
+pub mod features;
 pub mod init;
 pub mod run;
 pub mod slt;

@@ -73,7 +73,7 @@ impl Fields {
     }
 
     pub fn duration(&mut self, key: &str) -> Result<Option<Duration>> {
-        self.take_with(key, |value| duration(&scalar(value)?))
+        self.take_with(key, |value| text::duration(&scalar(value)?))
     }
 
     /// Refuses a key that is not one of `known`.
@@ -83,12 +83,4 @@ impl Fields {
             None => Ok(()),
         }
     }
-}
-
-/// `90s` or `1h30m`. A bare number is in seconds.
-pub fn duration(text: &str) -> Result<Duration> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .or_else(|| humantime::parse_duration(text).ok())
-        .with_context(|| format!("`{text}` is not a duration such as 30s or 2h"))
 }

@@ -22,7 +22,7 @@ use crate::{
 /// An error that has its own file and line, and needs no target's.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
-pub(super) struct Elsewhere(anyhow::Error);
+pub(super) struct Elsewhere(pub(super) anyhow::Error);
 
 /// What targets have in common, made once.
 #[derive(Default)]
@@ -30,6 +30,7 @@ pub(super) struct Shared {
     plain_policy: Arc<Policy>,
     plain_environment: Arc<Environment>,
     engines: FxHashMap<String, Arc<Engine>>,
+    pub(super) feature_store: Option<Arc<crate::features::Store>>,
 }
 
 /// An instance with its templates rendered and the keys that every kind has read.
@@ -141,6 +142,9 @@ impl Planner<'_> {
             Kind::Group => Ok(Vec::new()),
             Kind::Run => self.add_command(target),
             Kind::Sql => self.add_sql(target),
+            Kind::Materialize => self.add_materialize_target(target),
+            Kind::Push => self.add_push(target),
+            Kind::TrainingSet => self.add_training_set(target),
             Kind::Slt => {
                 let tests = Tests {
                     target: target.name.clone(),
@@ -216,20 +220,27 @@ impl Planner<'_> {
         Ok(vec![id])
     }
 
+    /// `text`, or the rendered file that it names. `None` until a target has made that file.
+    pub(super) fn text_or_file(
+        &mut self,
+        text: String,
+        extension: &str,
+        matrix: &Matrix,
+    ) -> Result<Option<String>> {
+        if !text.trim().ends_with(extension) || text.trim().contains(char::is_whitespace) {
+            return Ok(Some(text));
+        }
+        let path = normalize(text.trim()).into_owned();
+        if !self.can_read([&path]) {
+            return Ok(None);
+        }
+        self.pipeline.templates.text(self.cache.read_text(&path)?, matrix).context(path).map(Some)
+    }
+
     fn add_sql(&mut self, target: &mut Target) -> Result<Vec<NodeId>> {
         let render = |text| self.pipeline.templates.text(text, &target.matrix).context(AtKey("sql".into()));
-        let mut sql = render(std::mem::take(&mut target.script))?;
-        if sql.trim().ends_with(".sql") && !sql.trim().contains(char::is_whitespace) {
-            let path = normalize(sql.trim()).into_owned();
-            if !self.can_read([&path]) {
-                return Ok(Vec::new());
-            }
-            sql = self
-                .pipeline
-                .templates
-                .text(self.cache.read_text(&path)?, &target.matrix)
-                .with_context(|| path.clone())?;
-        }
+        let sql = render(std::mem::take(&mut target.script))?;
+        let Some(sql) = self.text_or_file(sql, ".sql", &target.matrix)? else { return Ok(Vec::new()) };
         let Some(engine) = self.engine(target.fields.text("backend")?.as_deref())? else {
             return Ok(Vec::new());
         };

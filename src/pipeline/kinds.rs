@@ -9,10 +9,14 @@ pub enum Kind {
     Run,
     Sql,
     Slt,
+    Materialize,
+    Push,
+    TrainingSet,
 }
 
 /// Those that one key of the same name selects.
-pub(super) const KINDS: [Kind; 3] = [Kind::Run, Kind::Sql, Kind::Slt];
+pub(super) const KINDS: [Kind; 6] =
+    [Kind::Run, Kind::Sql, Kind::Slt, Kind::Materialize, Kind::Push, Kind::TrainingSet];
 
 const COMMON_KEYS: [&str; 9] =
     ["description", "deps", "env", "matrix", "timeout", "retries", "pool", "max_age", "cache"];
@@ -29,6 +33,9 @@ impl Kind {
             Kind::Run => ("run", &["inputs", "outputs", "dir", "tools"]),
             Kind::Sql => ("sql", &["inputs", "outputs", "backend"]),
             Kind::Slt => ("slt", &["inputs", "backend", "dialect", "labels"]),
+            Kind::Materialize => ("materialize", &["reset"]),
+            Kind::Push => ("push", &["from", "inputs", "to"]),
+            Kind::TrainingSet => ("training_set", &["requests", "outputs", "full_names", "as_known"]),
         }
     }
 
@@ -40,7 +47,8 @@ impl Kind {
     /// Whether a bare `rowmake` may build it: it costs no money and writes to no store.
     pub(super) fn is_harmless(self) -> bool {
         match self {
-            Kind::Group | Kind::Run | Kind::Sql | Kind::Slt => true,
+            Kind::Group | Kind::Run | Kind::Sql | Kind::Slt | Kind::TrainingSet => true,
+            Kind::Materialize | Kind::Push => false,
         }
     }
 }

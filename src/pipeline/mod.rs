@@ -1,6 +1,7 @@
 //! Pipeline files to targets, and targets to a graph of jobs.
 
 mod backends;
+mod features;
 mod fields;
 mod file;
 mod instance;
@@ -21,7 +22,7 @@ use serde_json::Value as Json;
 
 pub use self::{
     backends::DEFAULT_BACKEND,
-    fields::{AtKey, Fields, duration},
+    fields::{AtKey, Fields},
     file::Declared,
     jobs::{Target, Tests},
     kinds::Kind,
@@ -29,6 +30,7 @@ pub use self::{
     project::{CACHE_FOLDER, DATA_FOLDER, NO_PROJECT, PIPELINES_FOLDER, Project, ProjectOptions},
     template::{Matrix, Templates},
 };
+pub use crate::text::duration;
 use crate::{cache::Cache, slt::Tools};
 
 /// One entry of a top-level section, not yet rendered.

@@ -213,6 +213,12 @@ impl<'p> Planner<'p> {
         }
     }
 
+    /// The outputs of the target that `name` stands for.
+    pub(super) fn outputs_of(&mut self, name: &str) -> Result<Vec<String>> {
+        let instances = &self.instances[self.find(name, false)?];
+        Ok(instances.iter().flat_map(|instance| instance.outputs.iter().cloned()).collect())
+    }
+
     fn add_pending(&mut self) -> Result<()> {
         let mut next = 0;
         while let Some(&index) = self.pending.get(next) {

@@ -14,7 +14,8 @@ use crate::features::{
     sqlite::SharedFile,
 };
 
-const MATERIALIZED: &str = "CREATE TABLE rows (key BLOB PRIMARY KEY, row BLOB NOT NULL) WITHOUT ROWID";
+const MATERIALIZED: &str =
+    "PRAGMA page_size = 16384; CREATE TABLE rows (key BLOB PRIMARY KEY, row BLOB NOT NULL) WITHOUT ROWID";
 const PUSHED: &str =
     "CREATE TABLE rows (view TEXT, key BLOB, row BLOB NOT NULL, PRIMARY KEY (view, key)) WITHOUT ROWID";
 const EXTENSION: &str = ".view.sqlite";
@@ -43,7 +44,7 @@ impl Sqlite {
     fn begin(&self, view: &str) -> Result<Box<Transaction>> {
         let connection = self.file(view).connect()?;
         connection
-            .execute_batch("PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 0; BEGIN IMMEDIATE")?;
+            .execute_batch("PRAGMA mmap_size = 0; PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 0; BEGIN IMMEDIATE")?;
         Ok(Box::new(Transaction(connection)))
     }
 }
