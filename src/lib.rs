@@ -7,6 +7,8 @@ pub mod featureql;
 pub mod features;
 pub mod graph;
 pub mod manual;
+pub mod llm;
+pub mod net;
 pub mod ops;
 pub mod pipeline;
 pub mod report;

@@ -32,11 +32,15 @@ fn ask(mock: &MockModel) -> (Result<Ending, Error>, Vec<String>, usize) {
     let (model, cancel) = (Model::new(client, "mock"), Cancel::default());
     let limits = Limits { steps: 8, tokens: None, guardrails: true };
     let (mut counter, mut guardrails) = (Counter::default(), Vec::new());
-    let ending = block_on(Conversation::new(&model, "Be brief.", limits, &cancel).ask("How many?", &mut counter, &mut |event| {
-        if let Event::Guardrail(guardrail) = event {
-            guardrails.push(guardrail.to_string());
-        }
-    }));
+    let ending = block_on(Conversation::new(&model, "Be brief.", limits, &cancel).ask(
+        "How many?",
+        &mut counter,
+        &mut |event| {
+            if let Event::Guardrail(guardrail) = event {
+                guardrails.push(guardrail.to_string());
+            }
+        },
+    ));
     (ending, guardrails, counter.0)
 }
 
@@ -74,9 +78,14 @@ fn passing_errors_are_retried_even_inside_a_200() {
 
 #[test]
 fn lasting_errors_are_not_retried() {
-    let unavailable = json!({"error": {"code": 503, "message": "gone", "availability": {"retryable": false}}});
+    let unavailable =
+        json!({"error": {"code": 503, "message": "gone", "availability": {"retryable": false}}});
     let inside = Response { status: 200, ..Response::error(402) };
-    for fault in [400, 401, 402, 403].map(Response::error).into_iter().chain([Response::json(503, unavailable), inside]) {
+    for fault in [400, 401, 402, 403]
+        .map(Response::error)
+        .into_iter()
+        .chain([Response::json(503, unavailable), inside])
+    {
         let mock = MockModel::script([fault.clone(), Response::text("fine")]);
         assert!(ask(&mock).0.is_err() && mock.count() == 1, "{fault:?}");
     }
@@ -84,7 +93,10 @@ fn lasting_errors_are_not_retried() {
 
 #[test]
 fn retry_after_is_obeyed() {
-    let mock = MockModel::script([Response { retry_after: Some("0.2"), ..Response::error(429) }, Response::text("fine")]);
+    let mock = MockModel::script([
+        Response { retry_after: Some("0.2"), ..Response::error(429) },
+        Response::text("fine"),
+    ]);
     let start = Instant::now();
     assert!(ask(&mock).0.is_ok() && start.elapsed() >= Duration::from_millis(200));
 }

@@ -4,3 +4,6 @@ mod featureql;
 mod featureql_snippets;
 mod harness;
 mod tools;
+mod llm;
+mod mock_model;
+mod waiting;

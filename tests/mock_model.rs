@@ -28,7 +28,10 @@ impl Request {
     /// The texts of the messages that have this role.
     pub fn said_by(&self, role: &str) -> Vec<&str> {
         let messages = self.body["messages"].as_array().into_iter().flatten();
-        messages.filter(|message| message["role"] == role).filter_map(|message| message["content"].as_str()).collect()
+        messages
+            .filter(|message| message["role"] == role)
+            .filter_map(|message| message["content"].as_str())
+            .collect()
     }
 
     /// The last user message.
@@ -138,19 +141,28 @@ fn serve(stream: TcpStream, state: &State, respond: &dyn Fn(&Request) -> Respons
         let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
         let header = |wanted: &str| {
             let mut fields = head.iter().filter_map(|line| line.split_once(':'));
-            fields.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim().to_owned())
+            fields
+                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+                .map(|(_, value)| value.trim().to_owned())
         };
-        let Some(length) = header("content-length").and_then(|length| length.parse().ok()) else { return Ok(()) };
+        let Some(length) = header("content-length").and_then(|length| length.parse().ok()) else {
+            return Ok(());
+        };
         let mut body = vec![0; length];
         reader.read_exact(&mut body)?;
-        let mut request = Request { index: 0, authorization: header("authorization"), body: serde_json::from_slice(&body)? };
+        let mut request = Request {
+            index: 0,
+            authorization: header("authorization"),
+            body: serde_json::from_slice(&body)?,
+        };
         {
             let mut requests = state.requests.lock();
             request.index = requests.len();
             requests.push(request.clone());
         }
         let Response { status, retry_after, body } = respond(&request);
-        let retry_after = retry_after.map(|seconds| format!("retry-after: {seconds}\r\n")).unwrap_or_default();
+        let retry_after =
+            retry_after.map(|seconds| format!("retry-after: {seconds}\r\n")).unwrap_or_default();
         let body = body.to_string();
         let head = format!("HTTP/1.1 {status} X\r\ncontent-type: application/json\r\n{retry_after}");
         (&stream).write_all(format!("{head}content-length: {}\r\n\r\n{body}", body.len()).as_bytes())?;

@@ -8,6 +8,7 @@ mod key;
 mod outcome;
 mod schedule;
 mod settle;
+mod wait;
 mod watchdog;
 
 use std::{
@@ -25,6 +26,7 @@ pub use self::{
     key::Key,
     outcome::{Checks, Event, Failure, Forecast, NodeResult, Observer, Outcome, Report, Status, Summary},
     schedule::{RunOptions, STACK_BYTES, run},
+    wait::{Waiting, block_on},
     watchdog::{Cancel, Stop, Watch},
 };
 
@@ -38,6 +40,13 @@ pub trait Job: Send + Sync {
 
     /// An error is a failure with that message.
     fn run(&self, context: &Context) -> anyhow::Result<Outcome>;
+
+    /// What the scheduler calls. A job that waits on a network does its work here, awaiting
+    /// [`Cancel::wait`], and its `run` is [`block_on`] of this. While it waits it holds its place in its pool
+    /// but no worker, so the pool limits such jobs and `-j` does not.
+    fn start<'a>(&'a self, context: &'a Context) -> Waiting<'a, anyhow::Result<Outcome>> {
+        Box::pin(async move { self.run(context) })
+    }
 
     /// On a cache hit: whether an effect that lives outside the cache is still there.
     fn still_holds(&self, _cached: &Outcome) -> bool {
@@ -146,6 +155,8 @@ pub enum Edge {
     Needs,
     /// The dependant reads some of the dependency's outputs, and names those in its key itself.
     Reads,
+    /// As `Needs`, but the dependant runs even if the dependency did not succeed, and then sees no details.
+    Gathers,
     /// Order alone: the dependant runs whatever became of the dependency.
     After,
 }

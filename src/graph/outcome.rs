@@ -77,7 +77,7 @@ pub struct Outcome {
     /// How many records were skipped for each reason.
     pub skips: BTreeMap<String, u64>,
     /// A JSON object of further fields for the node's result, or empty. A node without outputs that has
-    /// details passes them on, so its dependants rerun when they change.
+    /// details passes them on, so its dependants rerun when they change. Only they see a field named `_x`.
     pub details: String,
     #[serde(skip)]
     pub failures: Vec<Failure>,
@@ -198,7 +198,9 @@ impl Serialize for NodeResult {
             "plan": self.forecast, unless self.forecast.is_none();
             "reasons": self.reasons, unless self.reasons.is_empty();
         }
-        self.details().iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        let details = self.details();
+        let mut shown = details.iter().filter(|(name, _)| !name.starts_with('_'));
+        shown.try_for_each(|(name, value)| map.serialize_entry(name, value))?;
         map.end()
     }
 }

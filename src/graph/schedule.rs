@@ -2,18 +2,20 @@
 
 use std::{
     cmp::Reverse,
-    collections::BinaryHeap,
+    collections::{BinaryHeap, VecDeque},
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed},
+        mpsc::{self, Receiver, Sender},
     },
+    task::{self, Poll, Wake, Waker},
     time::Instant,
 };
 
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Cancel, Event, Graph, NodeId, NodeResult, Observer, Report, Status};
+use super::{Cancel, Event, Graph, NodeId, NodeResult, Observer, Report, Status, Waiting};
 use crate::cache::Cache;
 
 /// DuckDB plans on the calling thread and expects a main thread's stack.
@@ -45,20 +47,50 @@ pub(super) struct Run<'a> {
     warnings: Mutex<Vec<String>>,
     /// The expected microseconds from a node's start to the end of the run.
     path_lengths: Vec<u64>,
+}
+
+struct Workers<'s> {
+    run: &'s Run<'s>,
     jobs: usize,
-    queue: Mutex<Queue>,
+    queue: Mutex<Queue<'s>>,
+    /// A node that can go on, or `None` when the last worker has left.
+    wakes: Sender<Option<NodeId>>,
+}
+
+struct Started<'s> {
+    id: NodeId,
+    rank: u64,
+    settling: Waiting<'s, ()>,
+}
+
+struct Alarm {
+    id: NodeId,
+    wakes: Sender<Option<NodeId>>,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        let _ = self.wakes.send(Some(self.id));
+    }
 }
 
 /// Among equals, the node that was defined first goes first.
 type Ranked = (u64, Reverse<NodeId>);
 
 /// A node waits for its dependencies, is ready, may be parked at a full pool, runs, and is settled.
-struct Queue {
+/// While it runs it may fall asleep and be woken, any number of times.
+#[derive(Default)]
+struct Queue<'s> {
     waiting_for: Vec<usize>,
     ready: BinaryHeap<Ranked>,
     /// For each pool, how many nodes are in it and which are parked.
     pools: FxHashMap<String, (usize, BinaryHeap<Ranked>)>,
     workers: usize,
+    asleep: FxHashMap<NodeId, Started<'s>>,
+    /// These go ahead of nodes that have not started.
+    woken: VecDeque<Started<'s>>,
+    /// Woken while a worker still had them.
+    woken_early: FxHashSet<NodeId>,
 }
 
 /// Settles every node. Fails only if the graph has a cycle or no thread can be started.
@@ -88,8 +120,6 @@ pub fn run(
         earlier: earlier.results.into_iter().map(|result| (result.identity, result)).collect(),
         warnings: Mutex::new(earlier.warnings),
         path_lengths,
-        jobs,
-        queue: Mutex::new(Queue { waiting_for, ready, pools: FxHashMap::default(), workers: 0 }),
     };
     observer(Event::Planned(
         graph.nodes().filter(|(_, node)| !node.is_group()).count().saturating_sub(run.earlier.len()),
@@ -100,8 +130,16 @@ pub fn run(
     }
 
     let threads = jobs.min(graph.nodes().len()).max(1);
-    let workers = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build()?;
-    workers.scope(|scope| run.hire(&mut run.queue.lock(), scope));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build()?;
+    let (wakes, woken) = mpsc::channel();
+    let workers = Workers {
+        run: &run,
+        jobs,
+        queue: Mutex::new(Queue { waiting_for, ready, ..Queue::default() }),
+        wakes,
+    };
+    pool.in_place_scope(|scope| workers.supervise(woken, scope));
+    drop(workers);
     if let Err(error) = cache.save() {
         run.warn(format!("cannot write the cache: {error}"));
     }
@@ -141,44 +179,12 @@ impl Run<'_> {
         }
     }
 
-    /// Starts a worker for each ready node, up to the limit.
-    fn hire<'s>(&'s self, queue: &mut Queue, scope: &rayon::Scope<'s>) {
-        for _ in 0..queue.ready.len().min(self.jobs - queue.workers) {
-            queue.workers += 1;
-            self.idle_workers.fetch_sub(1, Relaxed);
-            scope.spawn(|scope| self.work(scope));
-        }
-    }
-
-    fn work<'s>(&'s self, scope: &rayon::Scope<'s>) {
-        let mut queue = self.queue.lock();
-        while let Some((rank, Reverse(id))) = self.take_ready(&mut queue) {
-            self.hire(&mut queue, scope);
-            drop(queue);
-            let known = (!self.earlier.is_empty())
-                .then(|| self.earlier.get(&self.graph.node(id).identity()))
-                .flatten();
-            match known.filter(|_| !self.graph.node(id).is_group()) {
-                Some(result) => _ = self.settled[id.index()].set(result.clone()),
-                None => self.finish(id, self.settle(id)),
-            }
-            queue = self.queue.lock();
-            self.release(&mut queue, id, rank);
-        }
-        queue.workers -= 1;
-        self.idle_workers.fetch_add(1, Relaxed);
-    }
-
-    fn take_ready(&self, queue: &mut Queue) -> Option<Ranked> {
-        loop {
-            let ranked @ (_, Reverse(id)) = queue.ready.pop()?;
-            let Some(pool) = &self.graph.node(id).policy.pool else { return Some(ranked) };
-            let (inside, parked) = queue.pools.entry(pool.name.clone()).or_default();
-            if *inside < pool.size {
-                *inside += 1;
-                return Some(ranked);
-            }
-            parked.push(ranked);
+    async fn complete(&self, id: NodeId) {
+        let node = self.graph.node(id);
+        let may_be_known = !self.earlier.is_empty() && !node.is_group();
+        match may_be_known.then(|| self.earlier.get(&node.identity())).flatten() {
+            Some(result) => _ = self.settled[id.index()].set(result.clone()),
+            None => self.finish(id, self.settle(id).await),
         }
     }
 
@@ -193,20 +199,86 @@ impl Run<'_> {
         }
         let _ = self.settled[id.index()].set(settled);
     }
+}
+
+impl<'s> Workers<'s> {
+    /// Hands woken nodes back to the workers, until no node is running or asleep.
+    fn supervise<'w>(&'w self, wakes: Receiver<Option<NodeId>>, scope: &rayon::Scope<'w>) {
+        let mut queue = self.queue.lock();
+        self.hire(&mut queue, scope);
+        while queue.workers > 0 || !queue.asleep.is_empty() {
+            if let Ok(Some(id)) = MutexGuard::unlocked(&mut queue, || wakes.recv()) {
+                match queue.asleep.remove(&id) {
+                    Some(started) => queue.woken.push_back(started),
+                    None => _ = queue.woken_early.insert(id),
+                }
+                self.hire(&mut queue, scope);
+            }
+        }
+    }
+
+    /// Starts a worker for each node that can go on, up to the limit.
+    fn hire<'w>(&'w self, queue: &mut Queue, scope: &rayon::Scope<'w>) {
+        for _ in 0..(queue.ready.len() + queue.woken.len()).min(self.jobs - queue.workers) {
+            queue.workers += 1;
+            self.run.idle_workers.fetch_sub(1, Relaxed);
+            scope.spawn(|scope| self.work(scope));
+        }
+    }
+
+    fn work<'w>(&'w self, scope: &rayon::Scope<'w>) {
+        let mut queue = self.queue.lock();
+        while let Some(mut started) = queue.woken.pop_front().or_else(|| self.take_ready(&mut queue)) {
+            self.hire(&mut queue, scope);
+            let id = started.id;
+            let step = MutexGuard::unlocked(&mut queue, || {
+                let waker = Waker::from(Arc::new(Alarm { id, wakes: self.wakes.clone() }));
+                started.settling.as_mut().poll(&mut task::Context::from_waker(&waker))
+            });
+            match step {
+                Poll::Ready(()) => self.release(&mut queue, id, started.rank),
+                Poll::Pending if queue.woken_early.remove(&id) => queue.woken.push_back(started),
+                Poll::Pending => _ = queue.asleep.insert(id, started),
+            }
+        }
+        queue.workers -= 1;
+        self.run.idle_workers.fetch_add(1, Relaxed);
+        if queue.workers == 0 {
+            let _ = self.wakes.send(None);
+        }
+    }
+
+    fn take_ready(&self, queue: &mut Queue) -> Option<Started<'s>> {
+        loop {
+            let ranked @ (rank, Reverse(id)) = queue.ready.pop()?;
+            if let Some(pool) = &self.run.graph.node(id).policy.pool {
+                let (inside, parked) = queue.pools.entry(pool.name.clone()).or_default();
+                if *inside >= pool.size {
+                    parked.push(ranked);
+                    continue;
+                }
+                *inside += 1;
+            }
+            return Some(Started { id, rank, settling: Box::pin(self.run.complete(id)) });
+        }
+    }
 
     fn release(&self, queue: &mut Queue, id: NodeId, rank: u64) {
-        let policy = &self.graph.node(id).policy;
+        let policy = &self.run.graph.node(id).policy;
         if let Some(pool) = &policy.pool
             && let Some((inside, parked)) = queue.pools.get_mut(pool.name.as_str())
         {
             *inside -= 1;
             queue.ready.extend(parked.pop());
         }
-        for dependant in self.graph.dependants(id) {
+        for dependant in self.run.graph.dependants(id) {
             queue.waiting_for[dependant.index()] -= 1;
             if queue.waiting_for[dependant.index()] == 0 {
-                let rank =
-                    if policy.leaves_live_state { rank + 1 } else { self.path_lengths[dependant.index()] };
+                let rank = if policy.leaves_live_state {
+                    rank + 1
+                } else {
+                    self.run.path_lengths[dependant.index()]
+                };
                 queue.ready.push((rank, Reverse(dependant)));
             }
         }

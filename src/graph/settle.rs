@@ -1,8 +1,11 @@
 //! Deciding one node: blocked, cached, restored or run.
 
 use std::{
+    future::poll_fn,
     panic::{AssertUnwindSafe, catch_unwind},
+    pin::pin,
     sync::atomic::Ordering::Relaxed,
+    task::Poll,
     time::{Duration, Instant},
 };
 
@@ -43,7 +46,7 @@ pub(super) struct Task<'a> {
 }
 
 impl Run<'_> {
-    pub(super) fn settle(&self, id: NodeId) -> NodeResult {
+    pub(super) async fn settle(&self, id: NodeId) -> NodeResult {
         let node = self.graph.node(id);
         let job = node.job.lock().take();
         let gates = self.graph.dependencies(id).filter(|(edge, _)| *edge != Edge::After);
@@ -52,9 +55,13 @@ impl Run<'_> {
             .collect();
         dependencies.sort_by_key(|(node, edge, _)| (*edge, &node.id));
         let task = Task { run: self, node, job: job.as_deref(), dependencies };
-        catch_unwind(AssertUnwindSafe(|| task.settle()))
-            .unwrap_or_else(|_| Err(anyhow!("rowmake hit an internal error; please report it")))
-            .unwrap_or_else(|error| NodeResult::of(node, failure(&error)))
+        let mut settling = pin!(task.settle());
+        let guarded = poll_fn(|waker| {
+            catch_unwind(AssertUnwindSafe(|| settling.as_mut().poll(waker))).unwrap_or_else(|_| {
+                Poll::Ready(Err(anyhow!("rowmake hit an internal error; please report it")))
+            })
+        });
+        guarded.await.unwrap_or_else(|error| NodeResult::of(node, failure(&error)))
     }
 }
 
@@ -63,7 +70,7 @@ fn failure(error: &anyhow::Error) -> Outcome {
 }
 
 impl<'a> Task<'a> {
-    fn settle(&self) -> Result<NodeResult> {
+    async fn settle(&self) -> Result<NodeResult> {
         let (node, options) = (self.node, self.run.options);
         if let Some(held_back) = self.held_back() {
             return Ok(held_back);
@@ -81,7 +88,7 @@ impl<'a> Task<'a> {
         {
             return Ok(self.hit(&key, digest, &entry, outcome));
         }
-        let Some(mut claim) = self.claim() else {
+        let Some(mut claim) = self.claim().await else {
             return Ok(not_run(
                 node,
                 if options.cancel.is_set() { "interrupted" } else { "stopped after a failure" },
@@ -94,14 +101,21 @@ impl<'a> Task<'a> {
             return Ok(self.hit(&key, digest, &entry, outcome));
         }
         claim.journal(&node.name);
-        self.execute(job, &key)
+        Box::pin(self.execute(job, &key)).await
+    }
+
+    fn gates(&self) -> impl Iterator<Item = &(&'a Node, Edge, &'a NodeResult)> {
+        self.dependencies.iter().filter(|(_, edge, _)| *edge != Edge::Gathers)
+    }
+
+    /// The dependencies that are in its key.
+    fn needed(&self) -> impl Iterator<Item = &(&'a Node, Edge, &'a NodeResult)> {
+        self.dependencies.iter().filter(|(_, edge, _)| matches!(edge, Edge::Needs | Edge::Gathers))
     }
 
     fn held_back(&self) -> Option<NodeResult> {
         let status = |settled: &NodeResult| settled.outcome.status;
-        if let Some((dependency, _, settled)) =
-            self.dependencies.iter().find(|(.., it)| !status(it).is_success())
-        {
+        if let Some((dependency, _, settled)) = self.gates().find(|(.., it)| !status(it).is_success()) {
             let culprit = match status(settled) {
                 Status::Fail => Some(dependency.name.clone()),
                 _ => settled.culprit.clone(),
@@ -116,8 +130,7 @@ impl<'a> Task<'a> {
         }
         // A group is done when its members are, skipped or not.
         self.job?;
-        let (_, _, skipped) =
-            self.dependencies.iter().find(|(.., it)| status(it) == Status::Skip && !it.is_pending())?;
+        let (_, _, skipped) = self.gates().find(|(.., it)| status(it) == Status::Skip && !it.is_pending())?;
         let outcome =
             Outcome { status: Status::Skip, message: skipped.outcome.message.clone(), ..Outcome::default() };
         Some(NodeResult { token: skipped.token, ..NodeResult::of(self.node, outcome) })
@@ -129,7 +142,7 @@ impl<'a> Task<'a> {
         if self.node.policy.never_cache {
             key.unknowable("its target has `cache: false`");
         }
-        for (dependency, _, settled) in self.dependencies.iter().filter(|(_, edge, _)| *edge == Edge::Needs) {
+        for (dependency, _, settled) in self.needed() {
             match settled.token {
                 Some(token) => key.dependency(&dependency.id, token),
                 None if settled.is_pending() => {}
@@ -176,11 +189,12 @@ impl<'a> Task<'a> {
     }
 
     /// Waits while another run does the node. `None` if this run is stopped first.
-    fn claim(&self) -> Option<Claim<'a>> {
+    async fn claim(&self) -> Option<Claim<'a>> {
         while !self.run.halted.load(Relaxed) && !self.run.options.cancel.is_set() {
             match self.run.cache.try_claim(self.node.identity()) {
                 Some(claim) => return Some(claim),
-                None => std::thread::sleep(Duration::from_millis(10)),
+                // Not on a worker: the other run may be waiting for a node that this one has under way.
+                None => _ = self.run.options.cancel.pause(Duration::from_millis(20)).await,
             }
         }
         None
@@ -197,28 +211,30 @@ impl<'a> Task<'a> {
             .is_ok()
     }
 
-    fn execute(&self, job: &dyn Job, key: &Key) -> Result<NodeResult> {
+    async fn execute(&self, job: &dyn Job, key: &Key<'_>) -> Result<NodeResult> {
         let (run, node) = (self.run, self.node);
         (run.observer)(Event::Started(node));
-        let needed = self.dependencies.iter().filter(|(_, edge, _)| *edge == Edge::Needs);
         let context = Context {
             node,
             cache: run.cache,
             cancel: &run.options.cancel,
-            dependencies: needed.map(|(node, _, it)| (&*node.id, it.outcome.details.as_str())).collect(),
+            dependencies: self
+                .needed()
+                .map(|(node, _, it)| (&*node.id, it.outcome.details.as_str()))
+                .collect(),
             step_base: key.step_base(),
             reuse_steps: self.objection(key, None).is_none() && node.policy.max_age.is_none(),
             idle_workers: &run.idle_workers,
         };
         let start = Instant::now();
-        let (mut outcome, mut outputs) = self.attempt(job, &context);
+        let (mut outcome, mut outputs) = self.attempt(job, &context).await;
         for retry in 1..=node.policy.retries {
             if outcome.status != Status::Fail || context.cancel.is_set() {
                 break;
             }
             run.warn(format!("{} failed; retry {retry} of {}", node.name, node.policy.retries));
             let sent = outcome.statements;
-            (outcome, outputs) = self.attempt(job, &context);
+            (outcome, outputs) = self.attempt(job, &context).await;
             outcome.statements += sent;
         }
         let (duration, created_ms) = (start.elapsed(), now_ms());
@@ -249,10 +265,13 @@ impl<'a> Task<'a> {
     }
 
     /// Runs the job once. It has succeeded only if it was not interrupted and made all its outputs.
-    fn attempt(&self, job: &dyn Job, context: &Context) -> (Outcome, Vec<Output>) {
+    async fn attempt(&self, job: &dyn Job, context: &Context<'_>) -> (Outcome, Vec<Output>) {
         let declared = &self.node.outputs;
-        let cleared = clear_outputs(declared).context("cannot clear its outputs");
-        let mut outcome = cleared.and_then(|()| job.run(context)).unwrap_or_else(|error| failure(&error));
+        let ran = match clear_outputs(declared).context("cannot clear its outputs") {
+            Ok(()) => job.start(context).await,
+            Err(error) => Err(error),
+        };
+        let mut outcome = ran.unwrap_or_else(|error| failure(&error));
         context.cache.files.look_again();
         let outputs = match outcome.status {
             _ if context.cancel.is_set() => {

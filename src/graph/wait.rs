@@ -15,7 +15,8 @@ use super::{Cancel, Stop};
 pub type Waiting<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 static REACTOR: LazyLock<Handle> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread().enable_all().build().expect("a process can open an event queue");
+    let runtime =
+        Builder::new_current_thread().enable_all().build().expect("a process can open an event queue");
     let handle = runtime.handle().clone();
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     handle
@@ -23,7 +24,10 @@ static REACTOR: LazyLock<Handle> = LazyLock::new(|| {
 
 impl Cancel {
     /// Runs `io` on the tokio thread, so it must not compute for long. The result can be awaited anywhere.
-    pub async fn wait<T: Send + 'static>(&self, io: impl Future<Output = T> + Send + 'static) -> Result<T, Stop> {
+    pub async fn wait<T: Send + 'static>(
+        &self,
+        io: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Stop> {
         let cancel = self.clone();
         let task = REACTOR.spawn(async move {
             let cancelled = async {

@@ -39,7 +39,10 @@ impl Endpoint {
         let mut url = url
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .with_context(|| format!("the base URL must look like {OLLAMA_URL}"))?;
-        anyhow::ensure!(url.password().is_none(), "the base URL holds a password; name a variable that has the key");
+        anyhow::ensure!(
+            url.password().is_none(),
+            "the base URL holds a password; name a variable that has the key"
+        );
         url.set_path(&format!("{}/chat/completions", url.path().trim_end_matches('/')));
         let key_variable = key_variable.or(base_url.is_none().then_some(OPENROUTER_KEY)).map(str::to_owned);
         Ok(Endpoint { url, key_variable })
@@ -91,9 +94,9 @@ impl Budget {
     fn check(&self) -> Result<(), Error> {
         match (self.closed.get(), self.max_cost) {
             (Some(reason), _) => Err(Error::NotSent(reason.clone())),
-            (_, Some(cap)) if *self.spent.lock() >= cap => {
-                Err(Error::NotSent(format!("this run has spent its `max_cost` of ${cap}; run again to go on")))
-            }
+            (_, Some(cap)) if *self.spent.lock() >= cap => Err(Error::NotSent(format!(
+                "this run has spent its `max_cost` of ${cap}; run again to go on"
+            ))),
             _ => Ok(()),
         }
     }
@@ -147,13 +150,16 @@ impl Client {
             let said: String = said.chars().take(MAX_ERROR_CHARS).collect();
             let reason = format!("{}: {said}", self.endpoint.address());
             let backoff = self.retries.backoff.saturating_mul(1 << (tries - 1).min(16)).min(MAX_BACKOFF);
-            let wait = backoff.mul_f64(0.75 + fastrand::f64() / 2.0).max(fault.retry_after.unwrap_or_default());
+            let wait =
+                backoff.mul_f64(0.75 + fastrand::f64() / 2.0).max(fault.retry_after.unwrap_or_default());
             match fault.status {
                 402 => {
                     let reason = format!("{reason}; add credit, and run again to go on");
                     return Err(Error::Failed(self.budget.closed.get_or_init(|| reason).clone()));
                 }
-                401 | 404 => return Err(self.give_up(format!("{reason}; check the key, the URL and the model"))),
+                401 | 404 => {
+                    return Err(self.give_up(format!("{reason}; check the key, the URL and the model")));
+                }
                 _ if !fault.retryable => return Err(Error::Failed(reason)),
                 _ if tries <= self.retries.count && wait <= MAX_RETRY_AFTER => cancel.pause(wait).await?,
                 UNREACHABLE => return Err(self.give_up(format!("{reason}; is the server running?"))),
@@ -169,7 +175,11 @@ impl Client {
     fn key(&self) -> Result<Option<String>, String> {
         let Some(name) = &self.endpoint.key_variable else { return Ok(None) };
         let key = std::env::var(name).unwrap_or_default().trim().to_owned();
-        if key.is_empty() { Err(format!("set {name} to call {}", self.endpoint.address())) } else { Ok(Some(key)) }
+        if key.is_empty() {
+            Err(format!("set {name} to call {}", self.endpoint.address()))
+        } else {
+            Ok(Some(key))
+        }
     }
 
     fn request(&self, body: &str, key: Option<&str>) -> Result<RequestBuilder, String> {
@@ -183,7 +193,8 @@ impl Client {
     fn pay_for(&self, mut reply: Reply) -> Reply {
         let usage = &mut reply.usage;
         if let Some(price) = self.price.filter(|_| usage.cost == 0.0) {
-            usage.cost = (usage.input_tokens as f64 * price.input + usage.output_tokens as f64 * price.output) / 1e6;
+            usage.cost =
+                (usage.input_tokens as f64 * price.input + usage.output_tokens as f64 * price.output) / 1e6;
         }
         *self.budget.spent.lock() += usage.cost;
         reply
@@ -205,9 +216,10 @@ async fn exchange(request: RequestBuilder) -> Result<Reply, Fault> {
     };
     let start = Instant::now();
     let mut response = request.send().await.map_err(broken)?;
-    let retry_after = response.headers().get(header::RETRY_AFTER).and_then(|seconds| {
-        Duration::try_from_secs_f64(seconds.to_str().ok()?.parse().ok()?).ok()
-    });
+    let retry_after = response
+        .headers()
+        .get(header::RETRY_AFTER)
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds.to_str().ok()?.parse().ok()?).ok());
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         body.extend_from_slice(&chunk);

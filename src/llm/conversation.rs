@@ -68,7 +68,11 @@ impl Model {
         self.recordings.as_ref().map_or(Ok(None), |all| all.get(key)).map_err(Error::Recording)
     }
 
-    fn record<T: serde::Serialize + serde::de::DeserializeOwned>(&self, key: Digest, value: T) -> Result<T, Error> {
+    fn record<T: serde::Serialize + serde::de::DeserializeOwned>(
+        &self,
+        key: Digest,
+        value: T,
+    ) -> Result<T, Error> {
         match &self.recordings {
             Some(all) => all.keep(key, value).map_err(Error::Recording),
             None => Ok(value),
@@ -127,7 +131,8 @@ pub struct Conversation<'a> {
 
 impl<'a> Conversation<'a> {
     pub fn new(model: &'a Model, system: &str, limits: Limits, cancel: &'a Cancel) -> Conversation<'a> {
-        let messages = Vec::from_iter((!system.is_empty()).then(|| json!({"role": "system", "content": system})));
+        let messages =
+            Vec::from_iter((!system.is_empty()).then(|| json!({"role": "system", "content": system})));
         Conversation { messages, usage: Usage::default(), repeat: 1, model, limits, cancel }
     }
 
@@ -151,14 +156,19 @@ impl<'a> Conversation<'a> {
             let is_last = step == self.limits.steps;
             if (is_last || repeats >= MAX_REPEATS) && tools.iter().any(|tool| !tool.answers) {
                 tools.retain(|tool| tool.answers);
-                observe(Event::Guardrail(Guardrail::Withdrawn(if is_last { "last step" } else { "too many repeats" })));
+                observe(Event::Guardrail(Guardrail::Withdrawn(if is_last {
+                    "last step"
+                } else {
+                    "too many repeats"
+                })));
                 if step > 1 {
                     self.say("Stop exploring, and give your final answer now from what you have.");
                 }
             }
             let (key, reply) = self.reply(&tools).await?;
             observe(Event::Replied(&reply));
-            tokens = tokens.saturating_add(reply.usage.input_tokens).saturating_add(reply.usage.output_tokens);
+            tokens =
+                tokens.saturating_add(reply.usage.input_tokens).saturating_add(reply.usage.output_tokens);
             let calls = reply.tool_calls();
             for (index, call) in calls.iter().enumerate() {
                 observe(Event::Calling(call));
@@ -171,7 +181,11 @@ impl<'a> Conversation<'a> {
                             observe(Event::Guardrail(Guardrail::Repeated(&call.name)));
                             format!("You already made this call; do not repeat it. Its result was:\n{result}")
                         } else {
-                            let key = Digest::of_parts([&key.0[..], &toolbox.identity().0, &(index as u64).to_le_bytes()]);
+                            let key = Digest::of_parts([
+                                &key.0[..],
+                                &toolbox.identity().0,
+                                &(index as u64).to_le_bytes(),
+                            ]);
                             let result = self.run(key, &call.name, &arguments, toolbox)?;
                             remembered.insert(same, result.clone());
                             result
@@ -209,9 +223,7 @@ impl<'a> Conversation<'a> {
         let model = self.model;
         let mut body = json!({"model": model.id, "messages": self.messages});
         if !tools.is_empty() {
-            let offer = |Tool { name, description, parameters, .. }: &Tool| {
-                json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}})
-            };
+            let offer = |Tool { name, description, parameters, .. }: &Tool| json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}});
             body["tools"] = tools.iter().map(offer).collect();
         }
         model.parameters.iter().for_each(|(name, value)| body[name] = value.clone());
@@ -250,7 +262,8 @@ fn arguments(call: &ToolCall, index: usize, tools: &[Tool]) -> Result<Map<String
         let others = text::suggest(&call.name, tools.iter().map(|tool| tool.name.as_str()));
         return Err(format!("error: there is no tool `{}`{others}", call.name));
     }
-    serde_json::from_str(&call.arguments).map_err(|error| format!("error: the arguments are not a JSON object: {error}"))
+    serde_json::from_str(&call.arguments)
+        .map_err(|error| format!("error: the arguments are not a JSON object: {error}"))
 }
 
 fn canonical(arguments: &Map<String, Json>) -> String {
@@ -262,11 +275,13 @@ fn canonical(arguments: &Map<String, Json>) -> String {
 /// The tool that a message says it is about to call.
 fn narrated<'t>(message: &str, tools: &'t [Tool]) -> Option<&'t str> {
     static INTENT: LazyLock<Regex> = LazyLock::new(|| {
-        let subject = r"let['’]?s|let (?:me|us)|(?:i|we)(?:['’]ll| will| need to| should| am going to| are going to)";
-        Regex::new(&format!(r"(?i)\b(?:{subject})\b[^.\n]*\b(?:call|use|run|invoke|try)\b[^.\n]*")).expect("a valid pattern")
+        let subject =
+            r"let['’]?s|let (?:me|us)|(?:i|we)(?:['’]ll| will| need to| should| am going to| are going to)";
+        Regex::new(&format!(r"(?i)\b(?:{subject})\b[^.\n]*\b(?:call|use|run|invoke|try)\b[^.\n]*"))
+            .expect("a valid pattern")
     });
-    let mut words = INTENT.find_iter(message).flat_map(|intent| {
-        intent.as_str().split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-    });
+    let mut words = INTENT
+        .find_iter(message)
+        .flat_map(|intent| intent.as_str().split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
     words.find_map(|word| tools.iter().find(|tool| tool.name == word)).map(|tool| tool.name.as_str())
 }

@@ -30,7 +30,10 @@ impl Recordings {
         let connection = Connection::open(&self.path)?;
         connection.busy_timeout(std::time::Duration::from_secs(60))?;
         let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        ensure!([0, FORMAT].contains(&format), "it has format {format}, and this rowmake reads format {FORMAT}");
+        ensure!(
+            [0, FORMAT].contains(&format),
+            "it has format {format}, and this rowmake reads format {FORMAT}"
+        );
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
         if format == 0 {
             connection.execute_batch(&format!(

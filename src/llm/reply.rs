@@ -68,14 +68,17 @@ impl Fault {
             Some(code) if status == 200 && (400..600).contains(&code) => code,
             _ => status,
         };
-        let said = error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned);
+        let said =
+            error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned);
         let availability = &error["availability"];
         let passing = matches!(status, 200 | 408 | 409 | 425 | 429 | 500 | 502..);
         Fault {
             status,
             message: format!("HTTP {status}: {said}"),
             retryable: status != 402 && availability["retryable"].as_bool().unwrap_or(passing),
-            retry_after: availability["retry_after"].as_f64().and_then(|wait| Duration::try_from_secs_f64(wait).ok()),
+            retry_after: availability["retry_after"]
+                .as_f64()
+                .and_then(|wait| Duration::try_from_secs_f64(wait).ok()),
         }
     }
 }
@@ -83,7 +86,10 @@ impl Fault {
 impl Reply {
     pub(super) fn parse(status: u16, body: &[u8]) -> Result<Reply, Fault> {
         let Ok(body) = serde_json::from_slice::<Json>(body) else {
-            return Err(Fault::of(status, &format!("the reply is not JSON: {}", String::from_utf8_lossy(body)).into()));
+            return Err(Fault::of(
+                status,
+                &format!("the reply is not JSON: {}", String::from_utf8_lossy(body)).into(),
+            ));
         };
         let choice = &body["choices"][0];
         if let Some(error) = [&body["error"], &choice["error"]].into_iter().find(|error| !error.is_null()) {
