@@ -115,6 +115,7 @@ impl SqlTarget {
 impl Job for SqlTarget {
     fn describe(&self, key: &mut Key) -> Result<()> {
         let vouched = !self.inputs.is_empty() || self.has_max_age;
+        key.name_unless_it_has_outputs();
         key.define("the SQL", &self.preamble);
         key.define("the SQL", &self.query);
         self.engine.describe(key, vouched);

@@ -1,8 +1,13 @@
 //! Every test that runs the real binary, in one target so that it links once.
+mod cache_faults;
+mod classic;
 mod corpus;
 mod featureql;
 mod featureql_snippets;
 mod harness;
+mod incremental;
+mod pipelines;
+mod snippets;
 mod tools;
 mod llm;
 mod mock_model;

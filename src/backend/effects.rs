@@ -183,6 +183,7 @@ impl Effects {
             Arguments,
         }
         let (mut clause, mut outer, mut table_next) = (Clause::Other, Vec::new(), false);
+        let in_macro = tokens.iter().take(6).any(|token| token.is_word("macro") || token.is_word("function"));
         let (mut copying, mut lower) = (None, String::new());
         for (index, token) in tokens.iter().enumerate() {
             let (at_table, rest) = (std::mem::take(&mut table_next), &tokens[index + 1..]);
@@ -203,7 +204,8 @@ impl Effects {
                 }
                 Kind::Mark(b')' | b']' | b'}') => clause = outer.pop().unwrap_or(Clause::Other),
                 Kind::Mark(mark) => {
-                    table_next = (mark == b',' && clause == Clause::Tables) || (mark == b'.' && at_table)
+                    table_next =
+                        (mark == b',' && clause == Clause::Tables) || (at_table && b".:".contains(&mark))
                 }
                 Kind::Text if at_table && token.source.contains('.') => self.reads.add_path(&token.value()),
                 Kind::Text => {}
@@ -214,12 +216,19 @@ impl Effects {
                     match if token.kind == Kind::Word { lower.as_str() } else { "" } {
                         "from" | "to" if copying == Some(outer.len()) => {
                             copying = None;
+                            let known = self.reads.unknown.clone();
                             if !rest.first().is_some_and(|next| next.is_word("database")) {
                                 self.add_operand(rest);
+                            }
+                            // A destination is no input, so one that is computed hides nothing.
+                            if lower == "to" {
+                                self.reads.unknown = known;
                             }
                         }
                         "from" if clause == Clause::Arguments || follows_is_distinct(&tokens[..index]) => {}
                         "using" if called => {}
+                        "with" if rest.first().is_some_and(|next| next.is_word("ordinality")) => {}
+                        "desc" if index == 0 => table_next = true,
                         "from" | "join" | "using" | "describe" | "show" | "summarize" | "unpivot"
                         | "lateral" => {
                             (clause, table_next) = (Clause::Tables, true);
@@ -240,10 +249,11 @@ impl Effects {
                                 && ["call", "pragma"].iter().any(|word| tokens[index - 1].is_word(word));
                             self.add_name(&lower, called);
                             if called {
-                                self.add_call(&lower, arguments(rest), at_table || is_call, depth);
+                                self.add_call(&lower, arguments(rest), at_table || is_call, in_macro, depth);
                             } else if at_table {
                                 self.add_table_name(&tokens[index..]);
-                                table_next = rest.first().is_some_and(|next| next.is_mark(b'.'));
+                                table_next =
+                                    rest.first().is_some_and(|next| next.is_mark(b'.') || next.is_mark(b':'));
                             }
                         }
                     }
@@ -297,15 +307,21 @@ impl Effects {
         }
     }
 
-    fn add_call(&mut self, name: &str, arguments: &[Token], is_table: bool, depth: usize) {
+    fn add_call(&mut self, name: &str, arguments: &[Token], is_table: bool, in_macro: bool, depth: usize) {
         let reads_files = name.starts_with("read_")
             || name.starts_with("parquet_")
             || name.ends_with("_scan")
             || matches!(name, "glob" | "sniff_csv" | "st_read" | "import_database");
         match name {
-            _ if !is_table => {}
             "postgres_scan" | "mysql_scan" => self.reads.add_unknown(format!("it calls {name}")),
-            _ if reads_files => self.add_paths(first_argument(arguments)),
+            _ if reads_files => match first_argument(arguments) {
+                // No reader takes a column, so outside a macro a bare word is the file's name.
+                [word] if word.kind == Kind::Word && !in_macro => {
+                    self.reads.add_path(word.source);
+                }
+                paths => self.add_paths(paths),
+            },
+            _ if !is_table => {}
             "query" | "query_table" => match literals(first_argument(arguments)).filter(|_| depth < 8) {
                 Some(texts) if name == "query" => texts.iter().for_each(|sql| self.add_sql(sql, depth + 1)),
                 Some(names) => {
@@ -486,6 +502,7 @@ mod tests {
             ("ATTACH IF NOT EXISTS 'x.db' AS x; ATTACH ':memory:' AS y", "x.db x.db.wal"),
             ("SELECT (SELECT max(a) FROM query_table('t.csv'))", "t.csv"),
             ("SELECT DISTINCT a FROM (('t.csv' CROSS JOIN u))", "t.csv"),
+            ("FROM range(2) WITH ORDINALITY, alias: 'a.csv', read_csv(bare)", "a.csv bare"),
             ("INSERT INTO t VALUES ('https://example.com/a.csv')", ""),
         ] {
             let reads = Effects::of(sql).reads;

@@ -33,6 +33,7 @@ pub struct Key<'a> {
     cache: &'a Cache,
     /// The node's own outputs, which a glob among its inputs must not pick up.
     outputs: &'a [String],
+    pub(super) node_id: &'a str,
     /// See [`super::Policy::notes`].
     pub(super) notes: &'a [(String, String)],
     /// Postcard records of kind, name and value, each prefixed with its length.
@@ -46,8 +47,16 @@ pub struct Key<'a> {
 impl<'a> Key<'a> {
     pub(super) fn new(cache: &'a Cache, kind: &str, outputs: &'a [String]) -> Key<'a> {
         let bytes = Vec::with_capacity(512);
-        let mut key =
-            Key { cache, outputs, notes: &[], bytes, steps_share: 0, file_versions: 0, unknowable: None };
+        let mut key = Key {
+            cache,
+            outputs,
+            node_id: "",
+            notes: &[],
+            bytes,
+            steps_share: 0,
+            file_versions: 0,
+            unknowable: None,
+        };
         key.push(Kind::Build, kind, BUILD.as_bytes());
         for output in outputs {
             key.push(Kind::Definition, "outputs", output.as_bytes());
@@ -71,6 +80,13 @@ impl<'a> Key<'a> {
     /// A piece of the definition. `why` says "`name` changed".
     pub fn define(&mut self, name: &str, value: impl AsRef<[u8]>) {
         self.push(Kind::Definition, name, value.as_ref());
+    }
+
+    /// For work that is done for its effect: two such nodes are different work even if they read alike.
+    pub fn name_unless_it_has_outputs(&mut self) {
+        if self.outputs.is_empty() {
+            self.define("the name", self.node_id);
+        }
     }
 
     /// An environment variable. Unset is not the same as empty.

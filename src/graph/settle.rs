@@ -138,7 +138,7 @@ impl<'a> Task<'a> {
 
     pub(super) fn key(&self) -> Result<Key<'a>> {
         let mut key = Key::new(self.run.cache, self.node.kind, &self.node.outputs);
-        key.notes = &self.node.policy.notes;
+        (key.node_id, key.notes) = (&self.node.id, &self.node.policy.notes);
         if self.node.policy.never_cache {
             key.unknowable("its target has `cache: false`");
         }

@@ -42,6 +42,7 @@ impl Command {
 
 impl Job for Command {
     fn describe(&self, key: &mut Key) -> Result<()> {
+        key.name_unless_it_has_outputs();
         key.define("the command", &self.script);
         if let Some(folder) = &self.folder {
             key.define("the folder", folder);
