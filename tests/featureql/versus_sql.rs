@@ -72,6 +72,9 @@ impl Generator {
             1 | 2 => {
                 let parent = column("parent", self.alias());
                 let (feature, sql) = self.value(parent_level(level), &parent, depth - 1);
+                if !feature.contains("LIMIT_") {
+                    return (format!("P{level}.RELATED({feature})"), sql);
+                }
                 // Adding a NULL changes nothing, but makes sure that the feature has the parent's input.
                 let id = format!("ID{}", parent_level(level));
                 (format!("P{level}.RELATED(COALESCE({feature}, NULLIF({id}, {id}) + 0))"), sql)
@@ -127,10 +130,11 @@ impl Generator {
             .rng
             .choice([("BIND_VALUE(3)", "[3]"), ("BIND_VALUES([1, NULL, 4])", "[1, NULL, 4]")])
             .unwrap();
-        let rows = format!("FOR ID{level} := {keys}, LIMIT_ := {bounds} WHERE {c} IS DISTINCT FROM 1");
+        let test = self.rng.choice(["IS DISTINCT FROM 1", ">= 1", "IN (0, 2, 4)"]).unwrap();
+        let rows = format!("FOR ID{level} := {keys}, LIMIT_ := {bounds} WHERE {c} {test}");
         let rows_sql = format!(
             "(SELECT k.id, given.bound, {a_sql} AS a, {b_sql} AS b, {c_sql} AS c FROM t{level} k, unnest({bounds_sql}) given(bound)) \
-             WHERE c IS DISTINCT FROM 1"
+             WHERE c {test}"
         );
         match (self.rng.u8(..3), self.aggregate()) {
             (0, aggregate) => (

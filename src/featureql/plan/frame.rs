@@ -7,7 +7,7 @@
 use std::mem;
 
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Planner,
@@ -332,8 +332,9 @@ impl Frame<'_, '_, '_> {
         if query.from.is_empty() && !(joins.is_empty() && conditions.is_empty()) {
             query.from.push("(SELECT 1 AS one) AS one_row".to_owned());
         }
-        for nodes in joins {
-            self.join(&nodes, &mut query)?;
+        let required = self.required_joins(&joins, &conditions);
+        for (nodes, required) in joins.iter().zip(required) {
+            self.join(nodes, required, &mut query)?;
         }
         for condition in conditions {
             query.conditions.push(self.operand(condition)?);
@@ -341,7 +342,33 @@ impl Frame<'_, '_, '_> {
         Ok(query)
     }
 
-    fn join(&mut self, nodes: &[NodeId], query: &mut SqlQuery) -> Checked<()> {
+    /// For each join, whether the conditions drop every row that finds nothing in it. An inner join gives the
+    /// same rows then, and leaves the engine free to reorder it.
+    fn required_joins(&self, joins: &[Vec<NodeId>], conditions: &[NodeId]) -> Vec<bool> {
+        let dag = &self.planner.dag;
+        let mut not_null: FxHashSet<NodeId> = conditions.iter().copied().collect();
+        for condition in conditions.iter().map(|&condition| &dag[condition]) {
+            let Op::Call(signature) = condition.op else { continue };
+            match signature.function {
+                "=" | "<>" | "<" | "<=" | ">" | ">=" | "LIKE" | "ILIKE" | "BETWEEN" | "IS NOT NULL" => {
+                    not_null.extend(&condition.args)
+                }
+                "IN" => not_null.extend(condition.args.first()),
+                _ => {}
+            }
+        }
+        let mut required = vec![false; joins.len()];
+        for (index, nodes) in joins.iter().enumerate().rev() {
+            let first = &dag[nodes[0]];
+            if matches!(first.op, Op::Lookup { .. }) && nodes.iter().any(|node| not_null.contains(node)) {
+                required[index] = true;
+                not_null.extend(&first.args);
+            }
+        }
+        required
+    }
+
+    fn join(&mut self, nodes: &[NodeId], required: bool, query: &mut SqlQuery) -> Checked<()> {
         self.planner.count_join()?;
         let first = self.planner.dag[nodes[0]].clone();
         let values: Vec<String> = first.args.iter().map(|&arg| self.operand(arg)).collect::<Checked<_>>()?;
@@ -359,7 +386,8 @@ impl Frame<'_, '_, '_> {
                 let equal =
                     |(key, value)| format!("{} = {value}", self.planner.source_column(source, &alias, key));
                 let equal: Vec<String> = values.iter().enumerate().map(equal).collect();
-                query.from.push(format!("LEFT JOIN {relation} ON {}", equal.join(" AND ")));
+                let kind = if required { "JOIN" } else { "LEFT JOIN" };
+                query.from.push(format!("{kind} {relation} ON {}", equal.join(" AND ")));
                 query.conditions.extend(self.planner.guard(source, &alias, &values));
                 columns.into_iter().map(|column| self.planner.source_column(source, &alias, column)).collect()
             }
