@@ -4,6 +4,7 @@ mod classic;
 mod corpus;
 mod featureql;
 mod featureql_snippets;
+mod features;
 mod harness;
 mod incremental;
 mod llm;
