@@ -1,6 +1,7 @@
 //! Timings beside peers. `cargo bench` runs them all, and `cargo bench -- NAME...` some.
 
 mod featureql;
+mod features;
 mod graph;
 mod measure;
 mod slt;
@@ -15,6 +16,10 @@ const BENCHMARKS: &[Benchmark] = &[
     ("slt-cold", slt::beside_the_crate),
     ("featureql-translate", featureql::translate),
     ("featureql-tpch", featureql::beside_sql),
+    ("features-sqlite", features::sqlite),
+    ("features-redis", features::redis),
+    ("features-10m", features::ten_million),
+    ("features-training", features::training_set),
 ];
 
 fn main() -> Result<()> {

@@ -280,7 +280,9 @@ impl Materialize {
         let pushes = self.store.history.head(&self.view.name)?;
         let definition = self.definition(context);
         let wanted = Manifest { definition, files, pushes, entities: 0, newest_event: NO_EVENT };
-        let amended = match Manifest::stored(&self.store, &self.view)?.filter(|_| context.may_reuse_steps()) {
+        // Files vouch for themselves, even when a dependency that is not cached makes this node run.
+        let may_reuse = !context.is_forced && !context.node.policy.never_cache;
+        let amended = match Manifest::stored(&self.store, &self.view)?.filter(|_| may_reuse) {
             Some((stored, _)) if stored.stamp() == wanted.stamp() => {
                 return Ok((stored, "unchanged".to_owned()));
             }

@@ -19,6 +19,8 @@ pub struct Context<'a> {
     pub cancel: &'a Cancel,
     /// The id and the `details` of each dependency that it needs, by id.
     pub dependencies: Vec<(&'a str, &'a str)>,
+    /// Whether `--force` was given.
+    pub is_forced: bool,
     pub(super) step_base: Digest,
     pub(super) reuse_steps: bool,
     /// Negative while helpers hold workers that nodes have since claimed.

@@ -222,6 +222,7 @@ impl<'a> Task<'a> {
                 .needed()
                 .map(|(node, _, it)| (&*node.id, it.outcome.details.as_str()))
                 .collect(),
+            is_forced: run.options.force,
             step_base: key.step_base(),
             reuse_steps: self.objection(key, None).is_none() && node.policy.max_age.is_none(),
             idle_workers: &run.idle_workers,

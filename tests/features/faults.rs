@@ -1,9 +1,6 @@
 //! Twelve faults that users of other feature stores have reported.
 
-use std::{
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    time::Duration,
-};
+use std::time::Duration;
 
 use rowmake::{
     features::{Destination, Records, Status, Store},
@@ -88,7 +85,7 @@ fn reads_go_on_through_a_materialize_that_is_killed(online: Online) {
     write_cards(&project, 100, 1);
     project.materialize();
     write_cards(&project, COUNT, 2);
-    let (store, done, reads) = (project.store(), AtomicBool::new(false), AtomicUsize::new(0));
+    let (store, mut reads) = (project.store(), 0);
     // The first and nearly the last in the order of writing.
     let cards = ["C-0", "C-99"].map(str::to_owned);
     let version = || {
@@ -105,17 +102,14 @@ fn reads_go_on_through_a_materialize_that_is_killed(online: Online) {
         assert_eq!(project.materialize(), "read the whole source");
     };
     std::thread::scope(|scope| {
-        let writer = scope.spawn(|| {
-            runs();
-            done.store(true, Relaxed);
-        });
+        let writer = scope.spawn(runs);
         while !writer.is_finished() {
             version();
-            reads.fetch_add(1, Relaxed);
+            reads += 1;
             std::thread::sleep(Duration::from_millis(1));
         }
     });
-    assert!(done.into_inner() && reads.into_inner() > 10);
+    assert!(reads > 10);
     assert_eq!(version(), Value::Int(2));
     assert_eq!(project.card(&format!("C-{}", COUNT - 1)), "2 FRESH, 2 FRESH");
 }

@@ -195,3 +195,15 @@ fn a_redis_that_is_down_is_named_without_its_password() {
     );
     project.features("get v card_id=a").exits(2).says(&format!("Redis at {closed}")).never_says("hunter2");
 }
+
+#[test]
+#[ignore = "needs Redis"]
+fn redis_over_tls_needs_a_trusted_certificate() {
+    let variable = |name| std::env::var(name).unwrap_or_else(|_| panic!("set {name}"));
+    let mut project = Project::new(Online::Redis, CARDS);
+    project.edit("pipelines/store.yaml", &variable("REDIS_URL"), &variable("REDIS_TLS_URL"));
+    project.features("get v card_id=a").exits(2).says("certificate");
+    project.sandbox.set("SSL_CERT_FILE", &variable("REDIS_CERT"));
+    project.write("data/a.csv", "card_id,at,n\na,2026-01-01,1\n").run(&["online"]).exits(0);
+    assert_eq!(project.card("a"), "1 FRESH");
+}

@@ -63,9 +63,7 @@ fn any_history_of_changes_serves_the_newest_rows(online: Online) {
 fn only_new_files_are_read(online: Online) {
     let project = Project::new(online, &CARDS.replace("push: swipes", "ttl: 2h"));
     let file = |name: &str, hours: i64, n: u32| {
-        drop(
-            project.write(&format!("data/{name}.csv"), format!("card_id,at,n\na,{},{n}\n", hours_ago(hours))),
-        )
+        project.write(&format!("data/{name}.csv"), format!("card_id,at,n\na,{},{n}\n", hours_ago(hours)));
     };
     file("2", 5, 1);
     assert_eq!(project.materialize(), "read the whole source");
@@ -81,6 +79,10 @@ fn only_new_files_are_read(online: Online) {
     assert_eq!(project.card("a"), "2 STALE");
     project.remove("cache");
     assert_eq!(project.materialize(), "unchanged");
+
+    project.edit(PIPELINE, "online: {", "fetch: {run: 'true', cache: false}\n  online: {deps: [fetch], ");
+    file("4", 3, 4);
+    assert_eq!([project.materialize(), project.materialize()], ["added 1 new file", "unchanged"]);
 }
 
 fn a_push_target_runs_until_its_rows_are_there(online: Online) {

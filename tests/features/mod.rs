@@ -77,7 +77,7 @@ impl Drop for Project {
 
 impl Project {
     fn new(online: Online, pipeline: &str) -> Project {
-        let url = || std::env::var("ROWMAKE_TEST_REDIS_URL").expect("set ROWMAKE_TEST_REDIS_URL");
+        let url = || std::env::var("REDIS_URL").expect("set REDIS_URL");
         let redis = (online == Online::Redis).then(|| (url(), format!("test{}", fastrand::u64(..))));
         let project = Project { sandbox: Sandbox::with_pipeline(pipeline), redis };
         project.write(
@@ -140,7 +140,9 @@ impl Project {
     #[track_caller]
     fn materialize(&self) -> String {
         let report = self.json(&["online"]);
-        let log = report["results"].as_array().unwrap().last().unwrap()["log"].as_str();
+        let log =
+            report["results"].as_array().unwrap().iter().find(|it| it["name"] == "online").unwrap()["log"]
+                .as_str();
         log.map_or("cached", |log| log.trim().trim_start_matches("v: ")).to_owned()
     }
 

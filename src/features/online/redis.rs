@@ -62,7 +62,7 @@ impl Redis {
     pub fn new(url: &str, namespace: &str) -> Result<Redis> {
         // The URL is not repeated, since it may hold a password.
         let client = Client::open(url).map_err(|error| {
-            anyhow!("the online store's url is not like redis://[:PASSWORD@]HOST[:PORT][/DB]: {error}")
+            anyhow!("the online store's url is not like redis[s]://[:PASSWORD@]HOST[:PORT][/DB]: {error}")
         })?;
         Ok(Redis { client, prefix: format!("rowmake:v1:{namespace}:"), idle: Mutex::default() })
     }
