@@ -1,5 +1,16 @@
 //! FeatureQL in snippet files: records, `client` calls, and choosing tests with queries.
 
+use std::sync::Arc;
+
+use rowmake::{
+    backend::{Connection, Engine, duckdb::DuckDb},
+    cache::Cache,
+    featureql::{Doc, Docs, Session},
+    graph::{self, Graph, Policy, Report, RunOptions},
+    slt::{Setup, Suite, Tools},
+};
+use serde_json::{Value as Json, json};
+
 use crate::harness::Sandbox;
 
 const MODEL: &str = "# model
@@ -117,4 +128,46 @@ fn a_test_may_be_written_in_the_source_itself() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.ran(&["slt", "--source", source]), ["check#001.ok"]);
     sandbox.run(&["slt", "--source", &source.replace("1\t2", "1\t3")]).exits(1);
+}
+
+/// A manual of one page with this text, as another build would have it.
+struct OnePage(&'static str);
+
+impl Tools for OnePage {
+    fn docs(&self) -> Arc<dyn Docs> {
+        Arc::new(vec![Doc::page("page", self.0)])
+    }
+
+    fn docs_digest(&self) -> &str {
+        self.0
+    }
+
+    fn call(&self, _: &str, _: Json, _: &Session, _: &mut dyn Connection) -> anyhow::Result<Json> {
+        Ok(json!({"text": self.0}))
+    }
+}
+
+#[test]
+fn a_change_to_the_manual_reruns_only_what_reads_it() {
+    let text = "# plain\nstatement ok\nRETURN 1\n\n# shows\nstatement ok\nSHOW DOCS\n\n# asks\nclient help\n{}\n----\nlength(text)\t3\n";
+    let folder = tempfile::tempdir().unwrap();
+    let ran = |tools: &'static OnePage| {
+        let (cache, mut graph) = (Cache::open(folder.path(), folder.path(), false), Graph::default());
+        let setup = Setup {
+            engine: Arc::new(Engine::new("duckdb", Arc::new(DuckDb::default()), &cache).unwrap()),
+            environment: Arc::default(),
+            inputs: Vec::new(),
+            dialect: None,
+            labels: Vec::new(),
+            blessings: None,
+            tools: Some(tools),
+        };
+        let mut suite = Suite::load(&[], setup, &cache).unwrap();
+        suite.add_texts(&[("a.slt", text)]).unwrap();
+        suite.add_to(&mut graph, &[0, 1, 2], &[], &"slt".into(), &Policy::default(), &cache).unwrap();
+        let report = graph::run(&graph, &cache, &RunOptions::default(), &|_| {}, Report::default()).unwrap();
+        assert!(report.succeeded());
+        report.summary.ran
+    };
+    assert_eq!([ran(&OnePage("old")), ran(&OnePage("old")), ran(&OnePage("new"))], [3, 0, 2]);
 }

@@ -288,7 +288,8 @@ impl Session {
     }
 }
 
-/// Later lines quote the generated SQL.
+/// Later lines quote the generated SQL, and advice to "Use TRY(...)" or a setting is not FeatureQL.
 fn first_line(error: &EngineError) -> &str {
-    error.message.lines().next().unwrap_or_default()
+    let line = error.message.lines().next().unwrap_or_default();
+    line.split_once(". Use TRY(").map_or(line, |(cause, _)| cause)
 }
