@@ -19,7 +19,7 @@ use super::{
     now,
     online::{Layer, Writer},
     sqlite::open_lock_file,
-    workspace::{Workspace, entry},
+    workspace::{Workspace, entry, with_enough_memory},
 };
 use crate::{
     cache::{BUILD, Digest},
@@ -29,6 +29,8 @@ use crate::{
 
 /// The newest event of a view that has no rows.
 pub(super) const NO_EVENT: Micros = Micros::MIN;
+/// The memory for sorting, besides a little for each feature.
+const SORT_MEGABYTES: usize = 160;
 /// How many pushed rows are merged at a time.
 const BATCH_ROWS: usize = 2048;
 
@@ -171,14 +173,11 @@ impl Materialize {
         })
     }
 
-    fn workspace(&self, context: &Context) -> Result<Workspace> {
-        Workspace::open(&self.store, 160 + 2 * self.view.features.len(), Some(context))
-    }
-
     /// Adds what is new to the stored layer. `None` if anything that it was made from has changed.
     fn amend(
         &self,
         context: &Context,
+        megabytes: usize,
         wanted: &Manifest,
         stored: &(Manifest, Vec<u8>),
     ) -> Result<Option<(Load, String)>> {
@@ -194,7 +193,7 @@ impl Materialize {
         let mut files = None;
         if !new.is_empty() {
             let parts = new.iter().map(|(path, _)| Part::of(path)).collect::<Result<Vec<_>>>()?;
-            files = Some((self.workspace(context)?, parts));
+            files = Some((Workspace::open(&self.store, megabytes, Some(context))?, parts));
         }
         let Some(writer) = self.store.online()?.amend(&self.view.name, bytes)? else { return Ok(None) };
         let manifest =
@@ -212,10 +211,10 @@ impl Materialize {
         Ok(Some((load, format!("added {added}"))))
     }
 
-    fn rebuild(&self, context: &Context, wanted: &Manifest) -> Result<(Load, String)> {
+    fn rebuild(&self, context: &Context, megabytes: usize, wanted: &Manifest) -> Result<(Load, String)> {
         let mut source = None;
         if let Some(input) = &self.input {
-            let workspace = self.workspace(context)?;
+            let workspace = Workspace::open(&self.store, megabytes, Some(context))?;
             let label = format!("the query of {}", self.view.name);
             source = Some((input.parts(context, &label, &workspace.scratch("source.parquet"))?, workspace));
         }
@@ -274,7 +273,7 @@ impl Materialize {
         }
     }
 
-    fn bring_up_to_date(&self, context: &Context) -> Result<(Manifest, String)> {
+    fn bring_up_to_date(&self, context: &Context, megabytes: usize) -> Result<(Manifest, String)> {
         let _turn = self.take_turn(context)?;
         let (files, versions) = self.files(context)?;
         let pushes = self.store.history.head(&self.view.name)?;
@@ -286,11 +285,11 @@ impl Materialize {
             Some((stored, _)) if stored.stamp() == wanted.stamp() => {
                 return Ok((stored, "unchanged".to_owned()));
             }
-            Some(stored) => self.amend(context, &wanted, &stored)?,
+            Some(stored) => self.amend(context, megabytes, &wanted, &stored)?,
             None => None,
         };
         let (Load { writer, mut manifest }, how) =
-            amended.map_or_else(|| self.rebuild(context, &wanted), Ok)?;
+            amended.map_or_else(|| self.rebuild(context, megabytes, &wanted), Ok)?;
         context.cache.files.look_again();
         if self.files(context).ok().is_none_or(|(_, now)| now != versions) {
             // The rows are not those of the digests taken earlier, so the next run must start afresh.
@@ -315,7 +314,10 @@ impl Job for Materialize {
     }
 
     fn run(&self, context: &Context) -> Result<Outcome> {
-        let (manifest, how) = self.bring_up_to_date(context)?;
+        let megabytes = SORT_MEGABYTES + 2 * self.view.features.len();
+        let (manifest, how) = with_enough_memory(&self.store, megabytes, |megabytes| {
+            self.bring_up_to_date(context, megabytes)
+        })?;
         if self.reset {
             self.store.reset(&self.view)?;
         }

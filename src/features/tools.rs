@@ -1,6 +1,6 @@
 //! Lookups and actions: SQL that a pipeline declares, called with typed arguments.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{path::Path, sync::LazyLock, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
@@ -14,10 +14,11 @@ use super::{
 };
 use crate::{
     backend::{
-        Backend, OpenOptions,
+        Backend, Effects, OpenOptions,
         duckdb::DuckDb,
         tokens::{Kind, tokenize},
     },
+    cache::pattern::is_glob,
     graph::Cancel,
     rows::{Table, Value},
     text::sql_identifier,
@@ -137,8 +138,20 @@ impl Store {
         let watch = Cancel::default().watch(Some(TIMEOUT), connection.interrupter());
         let result = connection.query(&(views + &query));
         watch.check()?;
-        let Table { columns, rows, .. } =
-            result.with_context(|| format!("the SQL of {} failed", tool.name))?;
+        let Table { columns, rows, .. } = result.with_context(|| {
+            match Effects::of(&tool.sql)
+                .reads
+                .files
+                .into_iter()
+                .find(|path| !is_glob(path) && !Path::new(path).exists())
+            {
+                Some(path) => format!(
+                    "{} reads {path}, which does not exist; build the target that makes it",
+                    tool.name
+                ),
+                None => format!("the SQL of {} failed", tool.name),
+            }
+        })?;
         if rows.len() > MAX_ROWS {
             bail!("the SQL of {} gave more than {MAX_ROWS} rows; give it a LIMIT", tool.name);
         }

@@ -15,13 +15,15 @@ use super::{
     casts::Role,
     codec::{self, Cells},
     history::Head,
-    workspace::Workspace,
+    workspace::{Workspace, with_enough_memory},
 };
 use crate::{
     graph::{Context, Job, Key, Outcome, Status},
     rows::{DataType, Value},
     text::{count, sql_identifier, sql_string},
 };
+
+const JOIN_MEGABYTES: usize = 640;
 
 pub struct TrainingSet {
     pub store: Arc<Store>,
@@ -179,28 +181,9 @@ impl TrainingSet {
         }
         Ok(())
     }
-}
 
-impl Job for TrainingSet {
-    fn describe(&self, key: &mut Key) -> Result<()> {
-        let (source, input) = &self.requests;
-        key.define("the requests' columns", format!("{:?}", (&source.timestamp, &source.columns)));
-        input.describe(key, "the requests", self.has_max_age)?;
-        key.define("the options", [self.full_names as u8, self.as_known as u8]);
-        key.define("DuckDB", crate::backend::duckdb::version());
-        for ((view, features), input) in self.selection.0.iter().zip(&self.inputs) {
-            let name = &view.name;
-            key.define(&format!("the view {name}"), format!("{:?}", (view.layout(), view.ttl, features)));
-            key.define(&format!("what was pushed offline to {name}"), self.store.history.head(name)?.digest);
-            if let Some(input) = input {
-                input.describe(key, &format!("the source of {name}"), self.has_max_age)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn run(&self, context: &Context) -> Result<Outcome> {
-        let mut workspace = Workspace::open(&self.store, 640, Some(context))?;
+    fn build(&self, context: &Context, megabytes: usize) -> Result<Outcome> {
+        let mut workspace = Workspace::open(&self.store, megabytes, Some(context))?;
         let mut columns = self.load_requests(&mut workspace, context)?;
         self.name_features(&mut columns)?;
         let (mut tables, mut counts) = ("requests".to_owned(), "count(*)".to_owned());
@@ -233,6 +216,29 @@ impl Job for TrainingSet {
                 format!("{}; matched {}", count(*rows as usize, "row"), found.join(", ")),
             )
         })
+    }
+}
+
+impl Job for TrainingSet {
+    fn describe(&self, key: &mut Key) -> Result<()> {
+        let (source, input) = &self.requests;
+        key.define("the requests' columns", format!("{:?}", (&source.timestamp, &source.columns)));
+        input.describe(key, "the requests", self.has_max_age)?;
+        key.define("the options", [self.full_names as u8, self.as_known as u8]);
+        key.define("DuckDB", crate::backend::duckdb::version());
+        for ((view, features), input) in self.selection.0.iter().zip(&self.inputs) {
+            let name = &view.name;
+            key.define(&format!("the view {name}"), format!("{:?}", (view.layout(), view.ttl, features)));
+            key.define(&format!("what was pushed offline to {name}"), self.store.history.head(name)?.digest);
+            if let Some(input) = input {
+                input.describe(key, &format!("the source of {name}"), self.has_max_age)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, context: &Context) -> Result<Outcome> {
+        with_enough_memory(&self.store, JOIN_MEGABYTES, |megabytes| self.build(context, megabytes))
     }
 
     fn estimate(&self) -> Duration {

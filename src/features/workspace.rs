@@ -22,6 +22,28 @@ use crate::{
 /// Each thread needs its own buffers, so more of them would not fit the limit.
 const MAX_THREADS: usize = 4;
 
+#[derive(Debug, thiserror::Error)]
+#[error("DuckDB ran out of memory; set a higher `memory_limit` under `features`")]
+struct OutOfMemory;
+
+/// Does `work` within `megabytes`. Very wide rows, such as embeddings, cannot be spilled in pieces that
+/// small, so unless the pipeline sets a limit the work is tried again with more.
+pub fn with_enough_memory<T>(
+    store: &Store,
+    megabytes: usize,
+    work: impl Fn(usize) -> Result<T>,
+) -> Result<T> {
+    let mut result = work(megabytes);
+    for factor in [4, 16] {
+        if store.registry.memory_limit.is_none()
+            && result.as_ref().is_err_and(|error| error.is::<OutOfMemory>())
+        {
+            result = work(megabytes * factor);
+        }
+    }
+    result
+}
+
 /// Fields drop in order, and the folder goes last.
 pub struct Workspace {
     watch: Option<Watch>,
@@ -35,6 +57,8 @@ pub struct Scan {
     /// What follows FROM. Its column `rowmake_row` counts from 1.
     pub from: String,
     label: String,
+    /// Follows the message about a missing column.
+    hint: &'static str,
 }
 
 impl Scan {
@@ -47,7 +71,7 @@ impl Scan {
         self.find(names).ok_or_else(|| {
             let present = listed(self.columns.iter().map(|column| column.name.as_str()));
             let missing = format!("{} has no column {}, which {needed_by} needs", self.label, names[0]);
-            Refusal::Invalid(format!("{missing}. Its columns: {present}"))
+            Refusal::Invalid(format!("{missing}. Its columns: {present}{}", self.hint))
         })
     }
 
@@ -90,10 +114,16 @@ impl Workspace {
                 Refusal::Invalid(refusal.to_owned()).into()
             }
             _ if error.message.starts_with("Out of Memory") => {
-                anyhow!("DuckDB ran out of memory; raise `memory_limit` under `features`, for example to 2GB")
+                OutOfMemory.into()
             }
-            // What follows is SQL that the user did not write.
-            _ => anyhow!("{}", error.message.split("\n\nLINE ").next().unwrap_or_default()),
+            _ if error.message.contains("Error when sniffing file") => {
+                anyhow!("it is not regular CSV: look for an unclosed quote, mixed line ends, or rows of unequal length")
+            }
+            // What follows is about SQL and options that the user did not write.
+            _ => {
+                let end = ["\n\nLINE ", "\nPossible fixes", "\nPossible Solution"].iter().filter_map(|it| error.message.find(it)).min();
+                anyhow!("{}", error.message[..end.unwrap_or(error.message.len())].trim_end())
+            }
         })
     }
 
@@ -133,11 +163,18 @@ impl Workspace {
             Format::Csv => read("read_csv", ", header = true, all_varchar = true, comment = ''"),
             Format::Json => read("read_json", ", sample_size = -1"),
         };
-        let mut columns_of = |table: &str| {
-            let found = self.query(&format!("FROM {table} LIMIT 0")).map(|empty| empty.columns);
-            found.with_context(|| format!("cannot read {}", part.label))
-        };
-        let mut columns = columns_of(&table)?;
+        let mut query = |sql: String| self.query(&sql).with_context(|| format!("cannot read {}", part.label));
+        let mut columns = query(format!("FROM {table} LIMIT 0"))?.columns;
+        // One row of another length makes DuckDB take each line for one cell. Told the separator, it names that row.
+        if let (Format::Csv, [only]) = (part.format, &columns[..])
+            && let Some(separator) = only.name.chars().find(|letter| ",;\t|".contains(*letter))
+        {
+            let cells =
+                Vec::from_iter((0..only.name.split(separator).count()).map(|at| format!("c{at}: 'VARCHAR'")));
+            let options =
+                format!(", auto_detect = false, delim = '{separator}', columns = {{{}}}", cells.join(", "));
+            query(format!("SELECT count(c0) FROM {}", read("read_csv", &options)))?;
+        }
         if let (Format::Csv, Some(names)) = (part.format, as_text) {
             let is_named =
                 |column: &&Column| names.iter().any(|it| column.name.trim().eq_ignore_ascii_case(it));
@@ -149,7 +186,7 @@ impl Workspace {
                     "read_csv",
                     &format!(", header = true, comment = '', sample_size = -1, types = {{{types}}}"),
                 );
-                columns = columns_of(&table)?;
+                columns = query(format!("FROM {table} LIMIT 0"))?.columns;
             }
         }
         let from = match part.format {
@@ -163,7 +200,8 @@ impl Workspace {
                 )
             }
         };
-        Ok(Scan { columns, from, label: part.label.clone() })
+        let hint = if part.format == Format::Csv { ". The header must be the first row" } else { "" };
+        Ok(Scan { columns, from, label: part.label.clone(), hint })
     }
 
     /// A query for a view's checked rows in one file, with the columns `k0`.., `event`, `created`, `place`

@@ -76,6 +76,7 @@ fn the_data_is_made_again_once_it_has_aged() {
 #[test]
 fn arguments_stay_text_in_a_lookup() {
     let project = demo(Online::Sqlite);
+    project.features("call resolve_card card_id=a").exits(2).says("build the target that makes it");
     project.run(&["fraud_data"]).exits(0);
     project
         .run(&["features", "call", "resolve_card", "card_id=x' OR '1'='1"])

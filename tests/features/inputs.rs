@@ -207,3 +207,28 @@ fn redis_over_tls_needs_a_trusted_certificate() {
     project.write("data/a.csv", "card_id,at,n\na,2026-01-01,1\n").run(&["online"]).exits(0);
     assert_eq!(project.card("a"), "1 FRESH");
 }
+
+#[test]
+fn an_irregular_csv_file_is_refused_with_the_cause() {
+    let project = Project::new(Online::Sqlite, CARDS);
+    for (text, cause) in [
+        ("card_id,at,n\na,2026-01-01,1\nb,2026-01-01,1,5\nc,2026-01-01,1\n", "Line: 3"),
+        ("card_id,at,n\na,2026-01-01,1\nb,2026-01-01,1\nc,20", "Line: 4"),
+        ("card_id,at,n\r\na,2026-01-01,1\nb,2026-01-01,1\r\n", "mixed line ends"),
+        ("Cards,,\ncard_id,at,n\na,2026-01-01,1\n", "The header must be the first row"),
+    ] {
+        project.write("data/a.csv", text).run(&["online"]).exits(1).says("data/a.csv").says(cause);
+    }
+}
+
+#[test]
+#[ignore = "loads twenty million floats"]
+fn embeddings_get_the_memory_that_they_need() {
+    let project = Project::new(Online::Sqlite, &CARDS.replace("n: BIGINT", "n: 'DOUBLE[]'"));
+    let rows = "SELECT i AS card_id, DATE '2026-01-01' AS \"at\", [i + x / 2 FOR x IN range(768)] AS n FROM range(25000) t(i)";
+    project.parquet("data/a.parquet", rows);
+    project.materialize();
+    assert!(project.card("24999").starts_with("[24999.0,24999.5,"));
+    project.edit(PIPELINE, "  entities:\n", "  memory_limit: 160MiB\n  entities:\n");
+    project.run(&["online", "--force"]).exits(1).says("set a higher `memory_limit`");
+}
