@@ -2,9 +2,9 @@
 
 use std::{fmt, hash, io};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
@@ -46,6 +46,27 @@ impl Digest {
     /// Enough to tell things apart where a collision would only blur an explanation.
     pub fn short(&self) -> u64 {
         u64::from_le_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+}
+
+/// As one piece: byte by byte, digests would be most of the time that loading the cache takes.
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            serializer.serialize_bytes(&self.0)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Digest, D::Error> {
+        let digest = match deserializer.is_human_readable() {
+            true => Digest::from_hex(&String::deserialize(deserializer)?),
+            false => <&[u8]>::deserialize(deserializer)?.try_into().ok().map(Digest),
+        };
+        digest.ok_or_else(|| serde::de::Error::custom("not a digest"))
     }
 }
 

@@ -98,7 +98,7 @@ impl Index {
     }
 
     pub(super) fn put(&self, key: Digest, entry: &Entry) -> io::Result<()> {
-        self.log.append(&Batch::of(&(key, entry)))
+        self.log.append(&Batch::of(&(key.0, entry)))
     }
 
     /// Every entry that was loaded with its encoded record, newest first.

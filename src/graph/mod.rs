@@ -11,11 +11,7 @@ mod settle;
 mod wait;
 mod watchdog;
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-    time::Duration,
-};
+use std::{hash::BuildHasher, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 pub use petgraph::graph::NodeIndex as NodeId;
@@ -143,9 +139,7 @@ impl Node {
 
     /// Finds the node's history, lock and steps. It is in no key.
     fn identity(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (&self.target, &self.id).hash(&mut hasher);
-        hasher.finish()
+        rustc_hash::FxBuildHasher.hash_one((&self.target, &self.id))
     }
 }
 
