@@ -8,7 +8,7 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -24,7 +24,8 @@ use super::{
     pattern::Pattern,
 };
 
-const SHARDS: usize = 32;
+const SHARDS: usize = 64;
+const WORTH_LOOKING_AHEAD: usize = 2000;
 /// Waiting out a file's youth is cheaper than reading one of this size twice.
 const WORTH_WAITING_BYTES: u64 = 16 << 20;
 
@@ -89,6 +90,8 @@ struct Known {
     saved: bool,
     /// The epoch in which it was last looked at; 0 for never in this run.
     seen: u64,
+    /// It was then found to be the file itself, and not a link to it.
+    plain: bool,
 }
 
 impl Known {
@@ -113,13 +116,13 @@ impl Files {
     pub(super) fn load(path: PathBuf) -> Files {
         let log = Log::at(path);
         let bytes = log.read_from(0);
-        let capacity = bytes.len() / 70 / SHARDS;
+        let capacity = bytes.len() / 80 / SHARDS;
         let shards =
             std::array::from_fn(|_| Mutex::new(Shard::with_capacity_and_hasher(capacity, FxBuildHasher)));
         let mut files = Files { trail: None, log, logged: 0, shards, epoch: AtomicU64::new(1) };
         for record in records(&bytes) {
             if let Ok((path, stat, digest)) = postcard::from_bytes::<(&str, Stat, Digest)>(&bytes[record]) {
-                let known = Known { stat, digest, trusted: true, saved: true, seen: 0 };
+                let known = Known { stat, digest, trusted: true, saved: true, seen: 0, plain: false };
                 files.shards[shard_of(path)].get_mut().insert(path.into(), known);
                 files.logged += 1;
             }
@@ -162,7 +165,7 @@ impl Files {
         }
         match fs::metadata(path) {
             Ok(metadata) if metadata.is_file() => {
-                self.identify(path, &metadata, known, epoch).map(Found::File)
+                self.identify(path, &metadata, false, known, epoch).map(Found::File)
             }
             Ok(metadata) if metadata.is_dir() => Ok(Found::Folder),
             Ok(_) => Ok(Found::Special),
@@ -171,24 +174,57 @@ impl Files {
         }
     }
 
+    /// Does `work` while another core checks the files that earlier runs looked at, as far as it gets.
+    pub fn look_ahead_during<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.logged < WORTH_LOOKING_AHEAD {
+            return work();
+        }
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for shard in &self.shards {
+                    let epoch = self.epoch();
+                    for (path, known) in shard.lock().iter_mut().take_while(|_| !done.load(Relaxed)) {
+                        let is_same = |found: Metadata| found.is_file() && Stat::of(&found) == known.stat;
+                        if known.trusted
+                            && known.seen != epoch
+                            && fs::symlink_metadata(&**path).is_ok_and(is_same)
+                        {
+                            (known.seen, known.plain) = (epoch, true);
+                        }
+                    }
+                }
+            });
+            let result = work();
+            done.store(true, Relaxed);
+            result
+        })
+    }
+
+    /// A regular file, not a link, that has been looked at since anything last ran.
+    pub(super) fn just_seen(&self, path: &str) -> Option<FileState> {
+        self.shard(path).get(path).filter(|known| known.plain && known.seen == self.epoch()).map(Known::state)
+    }
+
     /// For a regular file whose metadata the caller has just read.
     pub(super) fn look_with(&self, path: &str, metadata: &Metadata) -> io::Result<FileState> {
         let epoch = self.epoch();
         let known = self.shard(path).get(path).copied();
-        self.identify(path, metadata, known, epoch)
+        self.identify(path, metadata, true, known, epoch)
     }
 
     fn identify(
         &self,
         path: &str,
         metadata: &Metadata,
+        plain: bool,
         known: Option<Known>,
         epoch: u64,
     ) -> io::Result<FileState> {
         let stat = Stat::of(metadata);
         let known = match known {
-            Some(known) if known.trusted && known.stat == stat => Known { seen: epoch, ..known },
-            _ => read(path, stat, epoch)?,
+            Some(known) if known.trusted && known.stat == stat => Known { seen: epoch, plain, ..known },
+            _ => Known { plain, ..read(path, stat, epoch)? },
         };
         let mut shard = self.shard(path);
         match shard.get_mut(path) {
@@ -201,7 +237,7 @@ impl Files {
     /// Lets a dry run reason about a file that a real run would have restored.
     pub(super) fn assume(&self, path: &str, digest: Digest, executable: bool) {
         let stat = Stat { size: 0, modified: 0, changed: 0, inode: 0, executable };
-        let known = Known { stat, digest, trusted: false, saved: true, seen: self.epoch() };
+        let known = Known { stat, digest, trusted: false, saved: true, seen: self.epoch(), plain: false };
         self.shard(path).insert(path.into(), known);
     }
 
@@ -245,7 +281,7 @@ fn read(path: &str, stat: Stat, seen: u64) -> io::Result<Known> {
     let file = File::open(path)?;
     let digest = Digest::of_stream(&file, io::sink())?;
     let trusted = settled && Stat::of(&file.metadata()?) == stat;
-    Ok(Known { stat, digest, trusted, saved: false, seen })
+    Ok(Known { stat, digest, trusted, saved: false, seen, plain: false })
 }
 
 pub(super) fn is_absent(error: &io::Error) -> bool {

@@ -33,7 +33,7 @@ impl ByNode {
     fn load(log: &Log) -> ByNode {
         let (bytes, (mut places, mut replaced, mut logged)) =
             (log.read_from(0), <(FxHashMap<_, _>, FxHashMap<_, _>, _)>::default());
-        places.reserve(bytes.len() / 256);
+        places.reserve(bytes.len().min(1 << 20) / 32);
         for record in records(&bytes) {
             if let Some(node) = bytes[record.clone()].first_chunk().copied().map(u64::from_le_bytes) {
                 replaced.extend(places.insert(node, record).map(|earlier| (node, earlier)));
@@ -60,7 +60,8 @@ impl ByNode {
 
 pub struct History {
     latest_log: Log,
-    latest: ByNode,
+    latest: FxHashMap<u64, Latest>,
+    logged: usize,
     parts_log: Log,
     /// Much larger than `latest`, and needed only to explain.
     parts: OnceLock<ByNode>,
@@ -69,12 +70,20 @@ pub struct History {
 impl History {
     pub(super) fn load(folder: &Path) -> History {
         let latest_log = Log::at(folder.join("latest"));
-        let latest = ByNode::load(&latest_log);
-        History { latest_log, latest, parts_log: Log::at(folder.join("parts")), parts: OnceLock::new() }
+        let log = ByNode::load(&latest_log);
+        let (latest, logged) =
+            (log.places.iter().filter_map(|(node, at)| Some((*node, log.decode(at)?))).collect(), log.logged);
+        History {
+            latest_log,
+            latest,
+            logged,
+            parts_log: Log::at(folder.join("parts")),
+            parts: OnceLock::new(),
+        }
     }
 
     pub fn latest(&self, node: u64) -> Option<Latest> {
-        self.latest.get(node)
+        self.latest.get(&node).copied()
     }
 
     pub fn parts<T: DeserializeOwned>(&self, node: u64) -> Option<T> {
@@ -99,11 +108,11 @@ impl History {
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = u64> {
-        self.latest.places.keys().filter_map(|node| Some(self.latest(*node)?.key))
+        self.latest.values().map(|latest| latest.key)
     }
 
     pub(super) fn compact_if_bloated(&self) -> io::Result<()> {
-        if self.latest.logged > 2 * self.latest.places.len() + 1000 {
+        if self.logged > 2 * self.latest.len() + 1000 {
             ByNode::compact(&self.latest_log)?;
             ByNode::compact(&self.parts_log)?;
         }

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Digest, files::is_absent, log::in_folder};
+use super::{Cache, Digest, FileState, files::is_absent, log::in_folder};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Output {
@@ -21,6 +21,12 @@ pub enum Content {
     File { digest: Digest, executable: bool },
     Folder,
     Link(String),
+}
+
+impl Content {
+    fn of(FileState { digest, executable, .. }: FileState) -> Content {
+        Content::File { digest, executable }
+    }
 }
 
 /// A declared output, and for a database the journals beside it: a stray one would be replayed into it.
@@ -40,14 +46,17 @@ impl Cache {
         let mut pending: Vec<String> = owned_paths(declared).collect();
         pending.sort_unstable_by(|a, b| b.cmp(a));
         while let Some(path) = pending.pop() {
+            if let Some(state) = self.files.just_seen(&path) {
+                outputs.push(Output { path, content: Content::of(state) });
+                continue;
+            }
             let metadata = match fs::symlink_metadata(&path) {
                 Err(error) if is_absent(&error) => continue,
                 other => other?,
             };
             let unsupported = |what: &str| io::Error::other(format!("{path} {what}"));
             let content = if metadata.is_file() {
-                let state = self.files.look_with(&path, &metadata)?;
-                Content::File { digest: state.digest, executable: state.executable }
+                Content::of(self.files.look_with(&path, &metadata)?)
             } else if metadata.is_dir() {
                 let first = pending.len();
                 for entry in fs::read_dir(&path)? {

@@ -20,6 +20,7 @@ use crate::cache::Cache;
 
 /// DuckDB plans on the calling thread and expects a main thread's stack.
 pub const STACK_BYTES: usize = 16 << 20;
+const QUICK_MICROS: u64 = 20_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
@@ -164,6 +165,8 @@ fn path_lengths(graph: &Graph, cache: &Cache) -> Result<Vec<u64>, super::Cycle> 
         let node = graph.node(id);
         let estimate = || node.job.lock().as_ref().map_or(0, |job| job.estimate().as_micros() as u64);
         let own = cache.history.latest(node.identity()).map_or_else(estimate, |latest| latest.micros);
+        // Among quick nodes the order of definition wins, which is also the order of their memory.
+        let own = own.max(1).next_multiple_of(QUICK_MICROS);
         lengths[id.index()] = own + graph.dependants(id).map(|next| lengths[next.index()]).max().unwrap_or(0);
     }
     Ok(lengths)

@@ -53,7 +53,7 @@ impl Run<'_> {
         let mut dependencies: Vec<_> = gates
             .filter_map(|(edge, id)| Some((self.graph.node(id), edge, self.settled[id.index()].get()?)))
             .collect();
-        dependencies.sort_by_key(|(node, edge, _)| (*edge, &node.id));
+        dependencies.sort_by_key(|(node, edge, _)| (*edge, (*edge != Edge::Reads).then_some(&node.id)));
         let task = Task { run: self, node, job: job.as_deref(), dependencies };
         let mut settling = pin!(task.settle());
         let guarded = poll_fn(|waker| {
@@ -167,8 +167,8 @@ impl<'a> Task<'a> {
             return Some(format!("it is never cached: {reason}"));
         }
         let (entry, outcome) = stored?;
-        let age = Duration::from_millis(now_ms().saturating_sub(entry.created_ms));
-        if self.node.policy.max_age.is_some_and(|max_age| age >= max_age) {
+        let age = || Duration::from_millis(now_ms().saturating_sub(entry.created_ms));
+        if self.node.policy.max_age.is_some_and(|max_age| age() >= max_age) {
             return Some("its result is older than its max_age".to_owned());
         }
         (!self.job?.still_holds(outcome)).then(|| "what it wrote outside the cache is gone".to_owned())
@@ -202,6 +202,7 @@ impl<'a> Task<'a> {
 
     fn restore(&self, entry: &Entry) -> bool {
         let cache = self.run.cache;
+        cache.files.look_again();
         let restored = cache
             .list_outputs(&self.node.outputs)
             .and_then(|now| cache.restore_outputs(&now, &entry.outputs));

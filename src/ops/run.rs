@@ -36,11 +36,14 @@ impl Operation for Run {
 pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
     let start = Instant::now();
     let cache = call.project.open_cache(call.options.dry_run);
-    let mut pipeline = call.project.pipeline(&cache)?;
-    pipeline.tools = Some(&super::tools::BuiltIn);
     let (mut built, mut report) = (Vec::new(), Report::default());
+    let (pipeline, mut plan) = cache.files.look_ahead_during(|| {
+        let mut pipeline = call.project.pipeline(&cache)?;
+        pipeline.tools = Some(&super::tools::BuiltIn);
+        pipeline.plan(call.project, &cache, goal, &built).map(|plan| (pipeline, plan))
+    })?;
     loop {
-        let Plan { graph, waits_for } = pipeline.plan(call.project, &cache, goal, &built)?;
+        let Plan { graph, waits_for } = plan;
         report = graph::run(&graph, &cache, &call.options, call.observer, report)?;
         let unbuilt = report
             .results
@@ -52,6 +55,7 @@ pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
             report.warnings.push(warning);
         } else if !waits_for.is_empty() {
             built.extend(waits_for);
+            plan = pipeline.plan(call.project, &cache, goal, &built)?;
             continue;
         }
         report.duration = start.elapsed();

@@ -10,7 +10,13 @@ const INTERPRETERS: [&str; 10] =
 /// A word too many does no harm: it names no file, or adds one to the key.
 pub(super) fn named_in(script: &str) -> Vec<std::borrow::Cow<'_, str>> {
     let mut programs = Vec::new();
-    for command in script.split(['\n', ';', '|', '&', '(', ')', '`']) {
+    let ends = script
+        .bytes()
+        .enumerate()
+        .filter(|(_, byte)| matches!(byte, b'\n' | b';' | b'|' | b'&' | b'(' | b')' | b'`'));
+    let mut start = 0;
+    for end in ends.map(|(at, _)| at).chain([script.len()]) {
+        let command = &script[std::mem::replace(&mut start, end + 1)..end];
         let words = command.split_ascii_whitespace().map(|word| word.trim_matches(['"', '\'']));
         let mut words = words.skip_while(|word| PREFIXES.contains(word) || word.contains('='));
         let Some(program) = words.next().filter(|word| is_literal(word)) else { continue };

@@ -106,7 +106,7 @@ fn spell(cell: &str, row_wise: bool) -> String {
 }
 
 fn cell_matches(expected: &str, actual: &str, column: &Column, scope: &Scope) -> bool {
-    if expected == actual || scope.fill_placeholders(expected) == actual {
+    if expected == actual || scope.fill(expected, false).is_ok_and(|filled| filled == actual) {
         return true;
     }
     if let Some(matches) = re2::tagged_match(expected, actual) {

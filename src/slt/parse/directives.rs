@@ -134,7 +134,7 @@ impl Parser<'_> {
             [kind @ ("foreach" | "concurrentforeach"), names, values @ ..] if !values.is_empty() => {
                 open_loop(kind, names, LoopValues::Words(expand_words(values)))
             }
-            ["continue"] if !self.open_loops.is_empty() => Action::Continue,
+            ["continue", ..] if !self.open_loops.is_empty() => Action::Continue,
             ["load", rest @ ..] if matches!(rest, [] | [_] | [_, "readonly" | "readwrite", ..]) => {
                 Action::Load {
                     path: rest.first().map(owned),
@@ -143,7 +143,7 @@ impl Parser<'_> {
                 }
             }
             ["restart", ..] => Action::Restart,
-            ["reconnect"] => Action::Reconnect,
+            ["reconnect", ..] => Action::Reconnect,
             ["unzip", from, rest @ ..] => {
                 Action::Unzip { from: owned(from), to: rest.first().filter(|to| **to != "NULL").map(owned) }
             }

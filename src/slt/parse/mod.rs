@@ -160,7 +160,7 @@ impl<'n> Parser<'n> {
             ["include", path] if matches!(self.dialect, Dialect::Duckdb | Dialect::Rs) => {
                 return self.include(path, lines, depth);
             }
-            ["endloop"] if self.dialect == Dialect::Duckdb => return self.close_loop(lines),
+            ["endloop", ..] if self.dialect == Dialect::Duckdb => return self.close_loop(lines),
             ["statement", ..] => Some(self.statement(&words, lines)?),
             ["query", ..] => Some(self.query(&words, lines)?),
             ["client", ..] if self.dialect == Dialect::Snippet => Some(self.client(&words, lines)?),
@@ -191,7 +191,7 @@ impl<'n> Parser<'n> {
     fn skip_in_mode(&mut self, word: &str, lines: &mut Lines) {
         if matches!(word, "statement" | "query") {
             let (line, skip) = (lines.at, self.skipping.last().cloned());
-            lines.take_until(str::is_empty);
+            lines.take_until(|line| line.is_empty() || line.starts_with('#'));
             let action = self.plain_statement(String::new());
             self.records.push(Record {
                 source: lines.source.clone(),
