@@ -367,7 +367,7 @@ impl<'a> Checker<'a> {
             return Err(Fault::new(code::SYNTAX, span, message, "give one replacement for each feature"));
         }
         let mut variant = Variant { outer: self.at.variant, ..Variant::default() };
-        let mut ids = Vec::new();
+        let (mut ids, mut arguments) = (Vec::new(), related::Replacements::default());
         for (name, replacement) in replaced.iter().zip(with) {
             let (id, original, node) = (self.resolve(name)?, self.value_of(name)?, self.expr(replacement)?);
             let ty = self.dag[original].ty.clone();
@@ -376,6 +376,7 @@ impl<'a> Checker<'a> {
             let is_literal = matches!(self.dag[node].op, super::dag::Op::Literal(_));
             let node =
                 if is_literal && common == ty { self.widen(node, &ty, replacement.span)? } else { node };
+            let node = self.stand_in(original, node, &mut arguments);
             if variant.swaps.insert(id, (node, false)).is_some() {
                 let message = format!("{} is replaced twice", name.key());
                 return Err(Fault::new(code::DUPLICATE_NAME, name.span, message, "list it once"));
@@ -397,7 +398,20 @@ impl<'a> Checker<'a> {
                 "replace a feature that it is computed from",
             ));
         }
-        Ok(node)
+        let stand_ins: Vec<NodeId> = arguments.keys().copied().collect();
+        self.substitute(node, &stand_ins, &mut arguments, span)
+    }
+
+    /// An input's replacement has its value from the outer row, so it goes in last and a fresh input holds its
+    /// place. Put in at once, it would be read from the children or the parent of any `RELATED` in the target.
+    fn stand_in(&mut self, original: NodeId, value: NodeId, arguments: &mut related::Replacements) -> NodeId {
+        let is_input = matches!(self.dag[original].op, super::dag::Op::Input(_));
+        let Some(label) = self.dag.labels.get(&original).filter(|_| is_input).cloned() else { return value };
+        let (declared, given) = (&self.dag[original].ty, &self.dag[value].ty);
+        let input = self.dag.input(if given.stored_like(declared) { declared } else { given }.clone());
+        self.dag.labels.insert(input, label);
+        arguments.insert(input, value);
+        input
     }
 
     /// A place in the text for something at `span`, which may lie in a stored formula.
