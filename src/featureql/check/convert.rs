@@ -244,7 +244,8 @@ impl Checker<'_> {
         if (from == to && !(is_cast && holds_open_decimal(to))) || (!is_cast && from.stored_like(to)) {
             return Ok(node);
         }
-        if *from == Type::Null {
+        // A NULL beside rows has taken their field names, which must not stop it from taking others.
+        if *from == Type::Null || self.dag[node].op == Op::Literal(Literal::Null) {
             return Ok(self.dag.literal(Literal::Null, to.clone()));
         }
         let keeps_number = match how {
