@@ -1,5 +1,7 @@
 //! The shipped corpus, and third parties' test files as they are.
 
+use regex::Regex;
+use rowmake::{featureql::functions, manual::Manual};
 use serde_json::Value as Json;
 
 use crate::harness::{Sandbox, repository};
@@ -11,6 +13,25 @@ fn the_default_target_passes_and_is_then_all_cached() {
     let arguments = ["-C", root.to_str().unwrap(), "--cache-dir", cache.to_str().unwrap()];
     assert!(!sandbox.ran(&arguments).is_empty());
     assert_eq!(sandbox.ran(&arguments), [""; 0]);
+}
+
+#[test]
+fn the_corpus_has_a_thousand_snippets() {
+    let count = Manual::built_in().samples.len();
+    assert!(count >= 1000, "only {count}");
+}
+
+#[test]
+fn every_function_is_called_by_a_query_whose_rows_are_checked() {
+    let records = Manual::built_in().samples.iter().flat_map(|sample| sample.content.split("\n\n"));
+    let queries = records.filter_map(|record| Some(record.split_once("\n----")?.0));
+    let code = queries.flat_map(str::lines).filter(|line| !line.starts_with('#'));
+    let call = Regex::new(r"(\w+)\(").unwrap();
+    let called: Vec<&str> =
+        code.flat_map(|line| call.captures_iter(line)).map(|found| found.extract::<1>().1[0]).collect();
+    let names = functions().flat_map(|function| function.aliases.iter().chain([&function.name]));
+    let missing: Vec<_> = names.filter(|name| !called.contains(name)).collect();
+    assert!(missing.is_empty(), "add a snippet to corpus/ for {missing:?}");
 }
 
 fn shared(path: &str) -> String {
