@@ -123,10 +123,10 @@ fn where_and_source_keep_the_setup() {
 
 #[test]
 fn a_test_may_be_written_in_the_source_itself() {
-    let source = "\nSELECT\n    NAME := 'check#001.ok',\n    CONTENT := '# schema: BIGINT|BIGINT\nquery A:I,B:I\n\
-        SELECT A := 1, B := A + 1;\n----\n1\t2\n';\n";
+    let source =
+        "RETURN NAME := 'mine#1.quote', CONTENT := 'query N:I,T:T\nRETURN N := 1, T := ''2''\n----\n1\t2'";
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.ran(&["slt", "--source", source]), ["check#001.ok"]);
+    assert_eq!(sandbox.ran(&["slt", "--source", source]), ["mine#1.quote"]);
     sandbox.run(&["slt", "--source", &source.replace("1\t2", "1\t3")]).exits(1);
 }
 

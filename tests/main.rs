@@ -10,6 +10,7 @@ mod incremental;
 mod llm;
 mod mock_model;
 mod pipelines;
+mod printed_examples;
 mod snippets;
 mod tools;
 mod waiting;

@@ -10,7 +10,13 @@ const VESSELS: &str = "CREATE SCHEMA harbour_eval;
     CREATE TABLE harbour_eval.vessels AS FROM (VALUES (1, 'Tern', 11.04), (2, 'Skua', 14.2), (3, 'Auk', 11.06), (4, 'Eider', NULL))
         t(id, name, draught_m)";
 
-const DEEP_VESSELS: &str = include_str!("featureql/deep_vessels.fql");
+const DEEP_VESSELS: &str = "WITH
+    VESSELS := ENTITY(), VESSEL_ID := INPUT(BIGINT#VESSELS),
+    FLEET := EXTERNAL_COLUMNS(id BIGINT#VESSELS BIND TO VESSEL_ID, name VARCHAR, draught_m DOUBLE
+        FROM TABLE(harbour_eval.vessels))
+SELECT VESSEL_ID := BIND_SQL(SELECT id FROM harbour_eval.vessels), FLEET[name] AS VESSEL_NAME
+WHERE FLEET[draught_m] >.1 11 -- in decimetres
+ORDER BY 1";
 
 fn harbour() -> Sandbox {
     let sandbox = Sandbox::with_pipeline("backends: {duckdb: {path: harbour.duckdb}}");
@@ -82,8 +88,8 @@ fn validate_asks_the_engine_and_changes_nothing() {
     let reply = sandbox.json(&["validate", DEEP_VESSELS, "--detail", "full"]);
     assert_eq!(reply["output_schema"][0], json!({"NAME": "VESSEL_ID", "TYPE": "BIGINT#VESSELS"}));
     assert_eq!(
-        (&reply["sql_valid"], &reply["features"][4]["DEPENDENCIES"]),
-        (&json!(true), &json!(["TABLES.VESSELS"]))
+        (&reply["sql_valid"], &reply["features"][3]["DEPENDENCIES"]),
+        (&json!(true), &json!(["FLEET"]))
     );
     assert!(reply["text"].as_str().unwrap().contains(reply["generated_sql"].as_str().unwrap()));
 

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rowmake::{
     backend::{Backend, Connection, OpenOptions, duckdb::DuckDb},
     featureql::{Catalog, Detail, DuckDbDialect, Session},
@@ -18,7 +18,7 @@ use rowmake::{
 };
 use tpchgen::{csv::*, generators::*};
 
-use crate::measure::{compare, median};
+use crate::measure::{compare, median, shared};
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
     let start = Instant::now();
@@ -37,7 +37,9 @@ pub fn translate() -> Result<()> {
         println!("{what:<56} median {:>8.1?}   first {first:.1?}", median(21, once)?);
         anyhow::Ok(())
     };
-    report("the vessel query", include_str!("../../tests/featureql/deep_vessels.fql"))?;
+    let printed = std::fs::read_to_string(shared("spec/000_ad969ae01384e657.txt")?)?;
+    let vessels = printed.split("\n\n").find(|paragraph| paragraph.starts_with("DEFINE\n"));
+    report("the vessel query", vessels.context("the vessel query is missing")?)?;
     let shapes = [
         ("chained", "@ + 1", false),
         ("chained and all returned", "@ + 1", true),

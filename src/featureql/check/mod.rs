@@ -206,13 +206,7 @@ impl<'a> Checker<'a> {
             };
             let id = self.add_definition(&full, &item.expr, Some(name.span));
             if self.shown.contains_key(full.as_str()) || self.local.insert(full, id).is_some() {
-                let message = format!("{} is defined twice", name.key());
-                return Err(Fault::new(
-                    code::DUPLICATE_NAME,
-                    name.span,
-                    message,
-                    "give one of them another name",
-                ));
+                return Err(defined_twice(name));
             }
         }
         if let Some(item) = query.defined.iter().find(|item| item.names.is_empty()) {
@@ -430,6 +424,11 @@ impl<'a> Checker<'a> {
         }
         Ok(())
     }
+}
+
+fn defined_twice(name: &Name) -> Fault {
+    let message = format!("{} is defined twice", name.key());
+    Fault::new(code::DUPLICATE_NAME, name.span, message, "give one of them another name")
 }
 
 /// `X AS X`

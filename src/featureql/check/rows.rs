@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Checker, call::Fitted, only_renames, related::Replacements};
+use super::{Checker, call::Fitted, defined_twice, only_renames, related::Replacements};
 use crate::featureql::{
     Field, Identifier, Literal, Span, Type,
     dag::{Children, Collapse, NodeId, Op, Parts, Reduction, Select, Source},
@@ -252,13 +252,7 @@ impl<'a> Checker<'a> {
             items().filter(|item| !only_renames(item)).filter_map(|item| Some((item, item.defines()?)))
         {
             if definitions.insert(name.key(), &item.expr).is_some() {
-                let message = format!("{} is defined twice", name.key());
-                return Err(Fault::new(
-                    code::DUPLICATE_NAME,
-                    name.span,
-                    message,
-                    "give one of them another name",
-                ));
+                return Err(defined_twice(name));
             }
         }
         let (element, place) = (self.dag.input(row), self.dag.input(Type::Bigint));
