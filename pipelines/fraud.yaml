@@ -47,7 +47,7 @@ features:
         Finds the customer who owns a card. Call it first when you have only a card,
         because fraud_model_v2 needs both card_id and customer_id.
       parameters:
-        card_id: {type: VARCHAR, description: "A card's id, such as C-4471"}
+        card_id: {type: VARCHAR, description: "A card's id, such as C-4471", example: C-4471}
       sql: SELECT card_id, customer_id FROM 'out/fraud/cards.parquet' WHERE card_id = $card_id
       route: /cards/{card_id}
       text: "{card_id} is owned by {customer_id}"

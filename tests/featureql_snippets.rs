@@ -154,6 +154,7 @@ fn a_change_to_the_manual_reruns_only_what_reads_it() {
     let ran = |tools: &'static OnePage| {
         let (cache, mut graph) = (Cache::open(folder.path(), folder.path(), false), Graph::default());
         let setup = Setup {
+            guest: None,
             engine: Arc::new(Engine::new("duckdb", Arc::new(DuckDb::default()), &cache).unwrap()),
             environment: Arc::default(),
             inputs: Vec::new(),

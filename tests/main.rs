@@ -11,6 +11,7 @@ mod llm;
 mod mock_model;
 mod pipelines;
 mod printed_examples;
+mod server;
 mod snippets;
 mod tools;
 mod waiting;

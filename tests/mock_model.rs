@@ -145,15 +145,16 @@ fn serve(stream: TcpStream, state: &State, respond: &dyn Fn(&Request) -> Respons
                 .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
                 .map(|(_, value)| value.trim().to_owned())
         };
-        let Some(length) = header("content-length").and_then(|length| length.parse().ok()) else {
+        if head.is_empty() {
             return Ok(());
-        };
+        }
+        let length = header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
         let mut body = vec![0; length];
         reader.read_exact(&mut body)?;
         let mut request = Request {
             index: 0,
             authorization: header("authorization"),
-            body: serde_json::from_slice(&body)?,
+            body: if body.is_empty() { Json::Null } else { serde_json::from_slice(&body)? },
         };
         {
             let mut requests = state.requests.lock();

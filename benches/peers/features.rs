@@ -23,6 +23,7 @@ features:
     card_velocity:
       entities: [card]
       source: {path: data/card_velocity.parquet, created: created}
+      push: card_swipes
       ttl: 2h
       features: {txn_count_1h: BIGINT, txn_count_24h: BIGINT, amount_sum_1h: DOUBLE}
     customer_profile:
@@ -40,11 +41,13 @@ targets:
 ";
 const ROUNDS: usize = 3;
 
+pub fn feast_python() -> Result<std::ffi::OsString> {
+    std::env::var_os("ROWMAKE_FEAST_PYTHON").context("set ROWMAKE_FEAST_PYTHON to a Python with Feast")
+}
+
 /// Runs Feast's script in a new folder, which then becomes a rowmake project on the same files.
-fn feast(arguments: &[&str], online_store: Json) -> Result<(TempDir, Json)> {
-    let python = std::env::var_os("ROWMAKE_FEAST_PYTHON")
-        .context("set ROWMAKE_FEAST_PYTHON to a Python with Feast")?;
-    let (folder, mut command) = (tempfile::tempdir()?, Command::new(python));
+pub fn feast(arguments: &[&str], online_store: Json) -> Result<(TempDir, Json)> {
+    let (folder, mut command) = (tempfile::tempdir()?, Command::new(feast_python()?));
     command.arg(shared("peers/bench_feast.py")?).arg(folder.path()).args(arguments).arg("--no-repeat");
     let output = command.env("FEAST_USAGE", "False").output()?;
     ensure!(output.status.success(), "Feast failed:\n{}", String::from_utf8_lossy(&output.stderr));

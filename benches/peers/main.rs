@@ -4,6 +4,7 @@ mod featureql;
 mod features;
 mod graph;
 mod measure;
+mod server;
 mod slt;
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ type Benchmark = (&'static str, fn() -> Result<()>);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("graph", graph::beside_ninja),
+    ("server", server::beside_feast_serve),
     ("slt-rerun", slt::unchanged_rerun),
     ("slt-cold", slt::beside_the_crate),
     ("featureql-translate", featureql::translate),

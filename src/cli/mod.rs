@@ -1,6 +1,9 @@
 //! The command line: arguments in, an operation's reply out.
 
+mod ask;
 mod features;
+mod mcp;
+mod serve;
 mod session;
 mod text;
 
@@ -11,7 +14,7 @@ use clap::{CommandFactory, Parser};
 
 use self::{session::Session, text::WithText};
 use crate::{
-    ops::{cache, init, run, slt, targets, tools},
+    ops::{cache, doctor, init, run, slt, targets, tools},
     pipeline::ProjectOptions,
 };
 
@@ -80,6 +83,10 @@ enum Command {
     /// Read, load and describe the feature store
     #[command(subcommand)]
     Features(features::Command),
+    Serve(serve::Serve),
+    Mcp(mcp::Mcp),
+    Ask(ask::Ask),
+    Doctor(doctor::Doctor),
     Init(init::Init),
     /// Show, shrink or check the cache
     #[command(subcommand)]
@@ -116,6 +123,10 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Describe(operation) => session.perform(operation),
         Command::Docs(operation) => session.perform(operation),
         Command::Features(command) => features::perform(&session, command),
+        Command::Serve(command) => command.perform(&session),
+        Command::Mcp(command) => command.perform(&session),
+        Command::Ask(command) => command.perform(&session),
+        Command::Doctor(operation) => session.perform(operation),
         Command::Init(operation) => session.perform(operation),
         Command::Cache(operation) => session.perform(operation),
         Command::Completions { shell } => {

@@ -22,7 +22,7 @@ use crate::{
 
 const FAILED: u8 = 1;
 const REFUSED: u8 = 2;
-const INTERRUPTED: u8 = 130;
+pub(super) const INTERRUPTED: u8 = 130;
 
 pub(super) struct Session {
     pub(super) project: Project,

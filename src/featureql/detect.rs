@@ -66,6 +66,13 @@ pub fn effects(text: &str) -> Effects {
     effects
 }
 
+/// Whether any of its statements creates or drops features.
+pub fn changes_catalog(text: &str) -> bool {
+    let changes =
+        |kind: &StatementKind| matches!(kind, StatementKind::Create { .. } | StatementKind::Drop { .. });
+    parse_script(text).is_ok_and(|script| script.statements.iter().any(|statement| changes(&statement.kind)))
+}
+
 /// Whether the text is SQL around queries, and that SQL may write.
 pub fn writes_database(text: &str) -> bool {
     hybrid_start(text).is_some() && effects(text).writes

@@ -28,7 +28,7 @@ mod types;
 
 pub use catalog::{Catalog, Feature};
 pub use compile::{Detail, OutputColumn, Translation};
-pub use detect::{effects, is_featureql, reads_docs, writes_database};
+pub use detect::{changes_catalog, effects, is_featureql, reads_docs, writes_database};
 pub use dialect::{Dialect, DuckDbDialect, dialect_for};
 pub use error::{Error, Location, Span, code};
 pub use functions::{Function, FunctionKind, Signature, function, functions};

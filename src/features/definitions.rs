@@ -91,6 +91,8 @@ pub struct Field {
     pub description: String,
     /// For a parameter, which it makes optional.
     pub default: Option<serde_json::Value>,
+    /// For a parameter: a value that works, which clients are shown.
+    pub example: Option<serde_json::Value>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -36,7 +36,7 @@ pub use self::{
     store::Store,
     tools::Answer,
     training::TrainingSet,
-    types::Type,
+    types::{Type, read_time},
 };
 
 /// A mistake in what was asked, as opposed to a fault in a store.

@@ -43,6 +43,7 @@ pub struct Field {
     pub kind: Type,
     pub description: String,
     pub default: Option<serde_json::Value>,
+    pub example: Option<serde_json::Value>,
 }
 
 #[derive(Debug)]
@@ -221,9 +222,11 @@ fn check_distinct<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
 
 fn fields(written: &IndexMap<String, Short<Type, written::Field>>) -> Vec<Field> {
     let field = |(name, field): (&String, &Short<Type, written::Field>)| match field.clone() {
-        Short::Short(kind) => Field { name: name.clone(), kind, description: String::new(), default: None },
-        Short::Full(written::Field { kind, description, default }) => {
-            Field { name: name.clone(), kind, description, default }
+        Short::Short(kind) => {
+            Field { name: name.clone(), kind, description: String::new(), default: None, example: None }
+        }
+        Short::Full(written::Field { kind, description, default, example }) => {
+            Field { name: name.clone(), kind, description, default, example }
         }
     };
     written.iter().map(field).collect()
@@ -292,6 +295,7 @@ impl Registry {
                 kind: kind.clone(),
                 description: String::new(),
                 default: None,
+                example: None,
             });
         }
         self.entities.insert(name.to_owned(), Entity { keys, description: written.description.clone() });

@@ -85,6 +85,9 @@ impl Tool {
             if let Some(default) = &parameter.default {
                 schema["default"] = default.clone();
             }
+            if let Some(example) = &parameter.example {
+                schema["examples"] = json!([example]);
+            }
             (parameter.name.clone(), schema)
         };
         let required = self.parameters.iter().filter(|it| it.default.is_none()).map(|it| &it.name);

@@ -209,7 +209,7 @@ impl Type {
 }
 
 /// An ISO 8601 time. One without an offset is in UTC.
-pub(super) fn read_time(text: &str) -> Option<Micros> {
+pub fn read_time(text: &str) -> Option<Micros> {
     let text = text.trim();
     let text = text.strip_suffix(" UTC").unwrap_or(text);
     let naive = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();

@@ -30,18 +30,20 @@ impl Cancel {
     ) -> Result<T, Stop> {
         let cancel = self.clone();
         let task = REACTOR.spawn(async move {
-            let cancelled = async {
-                while !cancel.is_set() {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-            };
             tokio::select! {
                 biased;
-                () = cancelled => Err(Stop::Interrupted),
+                () = cancel.until_set() => Err(Stop::Interrupted),
                 value = io => Ok(value),
             }
         });
         task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
+    /// It must be awaited on a tokio runtime.
+    pub async fn until_set(&self) {
+        while !self.is_set() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 
     pub async fn pause(&self, duration: Duration) -> Result<(), Stop> {

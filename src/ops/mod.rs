@@ -1,9 +1,13 @@
-//! Every operation once: typed input, typed output and a text form. The CLI and the library call these.
+//! Every operation once: typed input, typed output and a text form. The CLI and the library call these,
+//! and `registry` serves them by name.
 
 pub mod cache;
+pub mod doctor;
 pub mod features;
 pub mod init;
+mod registry;
 pub mod run;
+pub mod service;
 pub mod slt;
 pub mod targets;
 pub mod tools;

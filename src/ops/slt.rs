@@ -14,7 +14,8 @@ use crate::{
     graph::Policy,
     manual,
     pipeline::{self, Goal, Tests},
-    slt::{Blessings, Dialect, Selection},
+    shell::Environment,
+    slt::{Blessings, Dialect, Guest, Selection},
 };
 
 /// A rewrite can uncover the next mismatch: in a record's rows after its columns, or in a blocked snippet.
@@ -85,6 +86,13 @@ impl Operation for Slt {
     type Reply = RunReply;
 
     fn call(self, call: &Call) -> Result<RunReply> {
+        self.run(call, None)
+    }
+}
+
+impl Slt {
+    /// With a `guest`, the tests are confined and see no environment variable.
+    pub fn run(self, call: &Call, guest: Option<Arc<Guest>>) -> Result<RunReply> {
         anyhow::ensure!(!self.bless || !self.paths.is_empty(), "give the files or folders to bless");
         let timeout: Option<Duration> = self.timeout.as_deref().map(pipeline::duration).transpose()?;
         let blessings = self.bless.then(Arc::<Blessings>::default);
@@ -103,6 +111,10 @@ impl Operation for Slt {
                 limit: self.limit,
             },
             blessings: blessings.clone(),
+            environment: Arc::new(
+                guest.as_ref().map_or_else(Environment::default, |_| Environment::sealed()),
+            ),
+            guest,
             ..Tests::default()
         };
         let mut reply = RunReply::from(build(call, &Goal::Tests(&tests))?);

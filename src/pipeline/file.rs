@@ -15,7 +15,7 @@ use crate::text;
 
 const MAX_FILE_BYTES: usize = 256 << 20;
 /// Top-level keys that hold named definitions, kept as they are written until one is needed.
-pub(super) const SECTIONS: [&str; 4] = ["vars", "backends", "pools", "features"];
+pub(super) const SECTIONS: [&str; 5] = ["vars", "backends", "pools", "features", "serve"];
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct File {

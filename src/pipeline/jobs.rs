@@ -65,6 +65,7 @@ pub struct Tests<'t> {
     pub texts: Vec<(&'t str, &'t str)>,
     pub selection: Selection,
     pub blessings: Option<Arc<Blessings>>,
+    pub guest: Option<Arc<slt::Guest>>,
 }
 
 fn normalized(mut paths: Vec<String>) -> Vec<String> {
@@ -273,6 +274,7 @@ impl Planner<'_> {
             labels: tests.labels.clone(),
             blessings: tests.blessings.clone(),
             tools: self.pipeline.tools,
+            guest: tests.guest.clone(),
         };
         let mut suite = Suite::load(&tests.patterns, setup, self.cache).map_err(Elsewhere)?;
         suite.add_texts(&tests.texts).map_err(Elsewhere)?;

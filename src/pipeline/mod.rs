@@ -10,6 +10,7 @@ mod kinds;
 mod plan;
 mod producers;
 mod project;
+mod serve;
 mod template;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use self::{
     kinds::Kind,
     plan::{Goal, Plan, Planner},
     project::{CACHE_FOLDER, DATA_FOLDER, NO_PROJECT, PIPELINES_FOLDER, Project, ProjectOptions},
+    serve::ServeSettings,
     template::{Matrix, Templates},
 };
 pub use crate::text::duration;

@@ -56,7 +56,10 @@ pub struct Planner<'p> {
 impl Pipeline {
     pub fn plan(&self, project: &Project, cache: &Cache, goal: &Goal, built: &[String]) -> Result<Plan> {
         let (instances, ranges) = instance::expand(self);
-        let producers = Producers::new(&instances).map_err(|(index, error)| {
+        // Running a target is a write, which a request for tests must not bring about.
+        let makers =
+            if matches!(goal, Goal::Tests(Tests { guest: Some(_), .. })) { &[] } else { &instances[..] };
+        let producers = Producers::new(makers).map_err(|(index, error)| {
             self.blame(&instances[index], error.context(AtKey("outputs".into())))
         })?;
         let new_planner = || Planner {

@@ -83,6 +83,15 @@ impl Project {
         normalize(&path.to_string_lossy()).into_owned()
     }
 
+    /// The options that put another rowmake process in this project.
+    pub fn arguments(&self) -> Vec<std::ffi::OsString> {
+        let folders =
+            ["-C".into(), self.root.clone().into(), "--cache-dir".into(), self.cache_folder.clone().into()];
+        let pipelines = self.pipelines.iter().map(|path| format!("--pipeline={path}"));
+        let overrides = self.overrides.iter().map(|(name, value)| format!("--set={name}={value}"));
+        folders.into_iter().chain(pipelines.chain(overrides).map(Into::into)).collect()
+    }
+
     pub fn data_folder(&self) -> PathBuf {
         self.root.join(DATA_FOLDER)
     }

@@ -18,18 +18,25 @@ const FIXED: [(&str, &str); 2] = [("TZ", "UTC"), ("LANG", "C.UTF-8")];
 pub struct Environment {
     /// `None` is a variable that is declared but not set.
     declared: BTreeMap<String, Option<OsString>>,
+    /// Whether this process's own variables are out of sight.
+    is_sealed: bool,
     /// Thousands of commands name the same few programs. Each answer holds for one epoch of the files.
     programs: RwLock<FxHashMap<String, (u64, Option<Arc<str>>)>>,
 }
 
 impl Environment {
     pub fn new(declared: BTreeMap<String, Option<OsString>>) -> Environment {
-        Environment { declared, programs: RwLock::default() }
+        Environment { declared, ..Environment::default() }
+    }
+
+    /// One in which no variable is set.
+    pub fn sealed() -> Environment {
+        Environment { is_sealed: true, ..Environment::default() }
     }
 
     /// The declared value, or else this process's.
     pub fn get(&self, name: &str) -> Option<OsString> {
-        self.declared.get(name).cloned().unwrap_or_else(|| std::env::var_os(name))
+        self.declared.get(name).cloned().unwrap_or_else(|| std::env::var_os(name).filter(|_| !self.is_sealed))
     }
 
     /// The engine's settings that follow from the declared variables.

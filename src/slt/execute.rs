@@ -295,6 +295,9 @@ impl Visitor for Runner<'_> {
         if self.context.cancel.is_set() {
             bail!(Stop::Interrupted);
         }
+        if self.setup.guest.is_some() {
+            super::guest::check_action(&record.action)?;
+        }
         match &record.action {
             Action::Sql(sql) => return self.sql(record, sql),
             Action::Shell(shell) => return self.shell(record, shell),

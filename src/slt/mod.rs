@@ -5,6 +5,7 @@ mod check;
 mod classic;
 mod detect;
 mod execute;
+mod guest;
 mod language;
 mod parse;
 mod record;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     bless::Blessings,
+    guest::{Guest, SetupSnippet},
     language::Tools,
     select::Selection,
     suite::{Sample, Suite, Test, samples},
@@ -73,6 +75,8 @@ pub struct Setup {
     pub blessings: Option<Arc<Blessings>>,
     /// Without them, `SHOW DOCS` is empty and a `client` record fails.
     pub tools: Option<&'static dyn Tools>,
+    /// Set when a request runs the tests.
+    pub guest: Option<Arc<Guest>>,
 }
 
 impl Setup {
@@ -96,6 +100,7 @@ impl Setup {
     fn describe(&self, key: &mut Key, dialect: Dialect) -> anyhow::Result<()> {
         self.engine.describe(key, self.vouched());
         self.environment.describe(key);
+        self.guest.iter().for_each(|guest| key.define("the sandbox", format!("{:?}", guest.sandbox)));
         key.define("the dialect", dialect.name());
         self.names(dialect).into_iter().for_each(|name| key.define("the labels", name));
         self.inputs.iter().try_for_each(|input| key.input(input))

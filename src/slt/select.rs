@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DEFAULT_TIMEOUT, Suite};
 use crate::{
-    backend::{Backend, Effects, OpenOptions, duckdb::DuckDb},
+    backend::{Backend, Effects, OpenOptions, Sandbox, duckdb::DuckDb},
     cache::{BUILD, Cache, Digest, now_ms},
     featureql::{Catalog, Detail, Doc, DuckDbDialect, Session, Translation},
     graph::Cancel,
@@ -89,15 +89,15 @@ fn fetch(
     with_content: bool,
     cache: &Cache,
 ) -> Result<Vec<Fetched>> {
-    let backend =
-        DuckDb { settings: vec![("enable_external_access".into(), "false".into())], ..DuckDb::default() };
+    let backend = DuckDb::default();
     let key = Digest::of_parts(
         [BUILD, "selection", &backend.identity(), &query.sql, &with_content.to_string()].map(str::as_bytes),
     );
     if let Some((_, rows)) = cache.get(key) {
         return Ok(rows);
     }
-    let database = backend.open(&OpenOptions::default())?;
+    let sandbox = Some(Sandbox { max_rows: usize::MAX, timeout: DEFAULT_TIMEOUT, ..Sandbox::default() });
+    let database = backend.open(&OpenOptions { sandbox, ..OpenOptions::default() })?;
     let mut connection = database.connect()?;
     let watch = Cancel::default().watch(Some(DEFAULT_TIMEOUT), connection.interrupter());
     let table = session.execute(text, query, &mut *connection);

@@ -28,7 +28,9 @@ impl Session {
         if dialect == Dialect::Sqlite && backend.kind() == "duckdb" {
             settings.extend(SQLITE_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
-        let options = OpenOptions { only_reads, single_threaded: true, settings, ..OpenOptions::default() };
+        let sandbox = setup.guest.as_ref().map(|guest| guest.sandbox.clone());
+        let options =
+            OpenOptions { only_reads, single_threaded: true, settings, sandbox, ..OpenOptions::default() };
         Session {
             connections: FxHashMap::default(),
             databases: FxHashMap::default(),

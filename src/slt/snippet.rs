@@ -117,6 +117,7 @@ fn effects_of(snippet: &Snippet, setup: &Setup) -> Effects {
     let mut effects = Effects::default();
     snippet.records.iter().for_each(|record| effects.then(&scanner.scan(record).effects));
     effects.reads.dedup();
+    setup.guest.iter().for_each(|guest| guest.forget_unreadable(&mut effects.reads));
     effects
 }
 

@@ -12,6 +12,7 @@ use super::{
     Dialect, Setup,
     classic::{ClassicFile, Facts},
     detect::detect,
+    guest,
     parse::parse_snippets,
     record::Snippet,
     select::Fetched,
@@ -65,7 +66,10 @@ impl Suite {
         let mut suite =
             Suite { setup: Arc::new(setup), files: FxHashSet::default(), tests: Vec::new(), asked: 0 };
         for pattern in patterns {
-            let mut paths = test_files(pattern, cache)?;
+            let mut paths = match suite.setup.guest {
+                Some(_) => guest::own_tests(pattern, &EXTENSIONS, || test_files(pattern, cache))?,
+                None => test_files(pattern, cache)?,
+            };
             paths.retain(|path| suite.files.insert(path.clone()));
             let loaded: Vec<_> = paths.par_iter().map(|path| suite.read(path, cache)).collect();
             let (loaded, errors): (Vec<_>, Vec<_>) = loaded.into_iter().partition(Result::is_ok);
@@ -159,6 +163,9 @@ impl Suite {
         let id = id.filter(|(number, id)| number.parse::<u64>().is_ok() && !id.is_empty());
         let (_, id) = id.with_context(|| format!("the NAME `{name}` must look like something#001.name"))?;
         let mut tests = self.snippets(name, content)?;
+        if self.setup.guest.is_some() {
+            tests.iter().filter_map(Test::snippet).try_for_each(guest::check_inline)?;
+        }
         let Some(Test { name: first_name, body: Body::Snippet(first) }) = tests.first_mut() else {
             bail!("the CONTENT of {name} holds no record; it needs real line breaks, not \\n");
         };
@@ -258,6 +265,13 @@ impl Suite {
         let order = self.order(&links)?;
         let mut position = vec![0; self.tests.len()];
         order.iter().enumerate().for_each(|(at, index)| position[*index] = at);
+        if let Some(guest) = &self.setup.guest {
+            let linked = order.iter().filter_map(|&index| {
+                let depends = links[index].iter().flatten().map(|at| position[*at]).collect();
+                Some((&*self.tests[index].name, self.tests[index].snippet()?, depends))
+            });
+            guest.note_setup(&linked.collect::<Vec<_>>());
+        }
 
         let Suite { setup, tests, .. } = self;
         let file_policy = Arc::new(policy.clone());

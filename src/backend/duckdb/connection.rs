@@ -59,11 +59,10 @@ impl DuckConnection {
         };
         let width = columns.len();
         receive(Delivery::Start(columns, shape))?;
-        let mut delivered = 0;
+        let mut delivered = (0, 0);
         while let Some(chunk) = next {
             let rows = self.decoder.rows(*chunk, width, cells)?;
-            delivered += rows.len();
-            self.sandbox.iter().try_for_each(|sandbox| sandbox.check_rows(delivered))?;
+            self.sandbox.iter().try_for_each(|sandbox| sandbox.admit(&rows, &mut delivered))?;
             receive(Delivery::Rows(rows))?;
             next = fetch()?;
         }

@@ -10,7 +10,7 @@ use duckdb::v2::DUCKDB_V2_STATEMENT_TYPE as Statement;
 
 use crate::{
     backend::{Connection, EngineError},
-    rows::Value,
+    rows::{Row, Value},
     text::sql_string,
 };
 
@@ -27,7 +27,7 @@ pub struct Sandbox {
     pub timeout: Duration,
     /// For one result.
     pub max_rows: usize,
-    /// For the database, and again for what it spills to disk.
+    /// For the database, and again for what it spills to disk. One result may take a quarter as much.
     pub memory_bytes: u64,
 }
 
@@ -63,11 +63,27 @@ impl Sandbox {
         )
     }
 
-    pub(super) fn check_rows(&self, rows: usize) -> Result<(), EngineError> {
-        let limit = self.max_rows;
-        let message = || format!("the result has more than {limit} rows; aggregate it or give it a LIMIT");
-        if rows > limit { Err(EngineError::new(message())) } else { Ok(()) }
+    /// Adds a batch to the rows and bytes that a result has delivered, which DuckDB's own limit does not count.
+    pub(super) fn admit(&self, batch: &[Row], (rows, bytes): &mut (usize, u64)) -> Result<(), EngineError> {
+        *rows += batch.len();
+        *bytes += batch.iter().flatten().map(size).sum::<usize>() as u64;
+        let excess = match self.memory_bytes / 4 {
+            _ if *rows > self.max_rows => format!("{} rows", self.max_rows),
+            limit if *bytes > limit => bytesize::ByteSize(limit).to_string(),
+            _ => return Ok(()),
+        };
+        Err(EngineError::new(format!("the result has more than {excess}; aggregate it or give it a LIMIT")))
     }
+}
+
+fn size(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::Text(text) | Value::Decimal(text) => text.len(),
+            Value::List(items) => items.iter().map(size).sum(),
+            Value::Struct(fields) => fields.iter().map(|(name, field)| name.len() + size(field)).sum(),
+            _ => 0,
+        }
 }
 
 /// Checks a text for what can hide inside a statement, and says whether it may be explained.
