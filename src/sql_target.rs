@@ -73,6 +73,9 @@ impl SqlTarget {
             match format_of(output) {
                 _ if named_in_sql => {}
                 Some(Format::Copy(options)) => copies.push((output.to_owned(), options)),
+                Some(Format::Database) if engine.backend.server().is_some() => {
+                    bail!("a server cannot write {output}; end its name in .parquet")
+                }
                 Some(Format::Database) if database.is_none() && engine.backend.seed_file().is_none() => {
                     database = Some(output.to_owned());
                 }
@@ -90,16 +93,15 @@ impl SqlTarget {
     }
 
     /// The files and globs that its SQL names.
-    pub fn reads(&self) -> impl Iterator<Item = &String> {
-        self.effects.reads.files.iter().chain(&self.engine.seed.reads.files)
+    pub fn reads(&self) -> Vec<String> {
+        [self.effects.reads.files.clone(), self.engine.files()].concat()
     }
 
-    fn script(&self) -> String {
+    fn copy_statements(&self, query: &str) -> String {
         let copy = |source: &str, (path, options): &(String, &str)| {
             format!("COPY {source} TO {} ({options});", sql_string(path))
         };
-        let query = &self.query;
-        let copies = match &self.copies[..] {
+        match &self.copies[..] {
             [] => String::new(),
             [only] => copy(&format!("({query})"), only),
             // The query runs once, so that all outputs hold the same rows.
@@ -107,8 +109,7 @@ impl SqlTarget {
                 format!("CREATE TEMP TABLE rowmake_result AS FROM ({query});")
                     + &all.iter().map(|output| copy("rowmake_result", output)).collect::<String>()
             }
-        };
-        self.preamble.clone() + &copies
+        }
     }
 }
 
@@ -118,7 +119,7 @@ impl Job for SqlTarget {
         key.name_unless_it_has_outputs();
         key.define("the SQL", &self.preamble);
         key.define("the SQL", &self.query);
-        self.engine.describe(key, vouched);
+        self.engine.describe_live(key, vouched, &self.effects, self.has_max_age);
         self.environment.describe(key);
         self.inputs.iter().try_for_each(|input| key.input(input))?;
         self.effects.reads.describe(key, vouched);
@@ -132,15 +133,12 @@ impl Job for SqlTarget {
         let file = |path: &String| Storage::File { path: path.into(), read_only: false };
         let options = OpenOptions {
             only_reads: !self.effects.writes && !self.engine.seed.queries_matter,
-            storage: self.database.as_ref().map_or(Storage::Seeded, file),
+            storage: self.database.as_ref().map_or(Storage::Live, file),
             settings: self.environment.engine_settings(),
             ..OpenOptions::default()
         };
-        let mut connection = self.engine.backend.open(&options)?.connect()?;
-        let watch = context.watch(connection.interrupter());
-        let result = connection.execute(&self.script());
-        watch.check()?;
-        result?;
+        self.engine
+            .export(context, &options, (&self.preamble, &self.query), |rows| self.copy_statements(rows))?;
         Ok(Outcome::default())
     }
 }

@@ -60,6 +60,12 @@ pub fn sql_string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// Text between these quotes as GoogleSQL wants it, with backslashes for escapes.
+pub fn backslash_string(text: &str, quote: char) -> String {
+    let escaped = text.replace('\\', "\\\\").replace(quote, &format!("\\{quote}"));
+    format!("{quote}{}{quote}", escaped.replace('\n', "\\n").replace('\r', "\\r"))
+}
+
 /// A standard SQL quoted identifier.
 pub fn sql_identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

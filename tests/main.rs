@@ -1,4 +1,5 @@
 //! Every test that runs the real binary, in one target so that it links once.
+mod backends;
 mod cache_faults;
 mod classic;
 mod corpus;

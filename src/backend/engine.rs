@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Backend, Effects};
+use super::{Backend, Cause, Effects, EngineError, OpenOptions};
 use crate::{
     cache::{BUILD, Cache, Digest, Found, now_ms},
-    graph::Key,
+    graph::{self, Key, Transient},
 };
 
 pub struct Engine {
@@ -25,14 +25,65 @@ impl Engine {
             Some(path) => {
                 seed_effects(&*backend, path, cache).with_context(|| format!("backend `{name}`"))?
             }
+            // If the server does not answer, its tests will say so.
+            None if backend.server().is_some_and(|server| server.has_template()) => {
+                let unknown = Effects { queries_matter: true, ..Effects::default() };
+                backend.seed_definitions().map_or(unknown, |definitions| Effects::of(&definitions))
+            }
             None => Effects::default(),
         };
         Ok(Engine { name: name.to_owned(), identity: backend.identity(), backend, seed })
     }
 
+    /// The files and globs that every node on it depends on.
+    pub fn files(&self) -> Vec<String> {
+        let fingerprint = self.backend.server().into_iter().flat_map(|server| &server.fingerprint().files);
+        self.seed.reads.files.iter().chain(fingerprint).cloned().collect()
+    }
+
+    /// For a node that works in a private database.
     pub fn describe(&self, key: &mut Key, vouched: bool) {
+        self.describe_in(key, vouched, false);
+    }
+
+    /// For a node whose SQL, which has these effects, runs in [`super::Storage::Live`].
+    pub fn describe_live(&self, key: &mut Key, vouched: bool, effects: &Effects, has_max_age: bool) {
+        if self.backend.server().is_some() && effects.writes && !has_max_age {
+            key.unknowable(
+                "it writes on a server, where its work may be undone; give it a `max_age` to cache it",
+            );
+        }
+        self.describe_in(key, vouched, true);
+    }
+
+    fn describe_in(&self, key: &mut Key, vouched: bool, live: bool) {
         key.define("the backend", &self.identity);
         self.seed.reads.describe(key, vouched);
+        self.backend.server().inspect(|server| server.describe(key, &self.name, live));
+    }
+
+    /// Runs `preamble`, and then [`super::Connection::export`] unless `query` is empty.
+    pub fn export(
+        &self,
+        context: &graph::Context,
+        options: &OpenOptions,
+        (preamble, query): (&str, &str),
+        copies: impl Fn(&str) -> String,
+    ) -> Result<()> {
+        // Nothing that may have written is tried again.
+        let reported = |error: EngineError, may_repeat: bool| match error.cause {
+            Cause::Transient if may_repeat => anyhow::Error::new(Transient(error.message)),
+            _ => error.into(),
+        };
+        let connection = self.backend.open(options).and_then(|database| database.connect());
+        let mut connection = connection.map_err(|error| reported(error, true))?;
+        let watch = context.watch(connection.interrupter());
+        let mut result = connection.execute(preamble);
+        if result.is_ok() && !query.is_empty() {
+            result = connection.export(query, &|rows| rows, &copies).map(drop);
+        }
+        watch.check()?;
+        result.map_err(|error| reported(error, options.only_reads))
     }
 }
 

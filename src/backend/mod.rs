@@ -1,9 +1,13 @@
 //! The seam to SQL engines. Only the modules below it touch a driver.
 
+pub mod bigquery;
 pub mod duckdb;
 mod effects;
 mod engine;
+pub mod postgres;
+pub mod server;
 pub mod tokens;
+pub mod trino;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -35,6 +39,11 @@ pub trait Backend: Send + Sync {
         Ok(String::new())
     }
 
+    /// What only engines behind a network have.
+    fn server(&self) -> Option<&server::Server> {
+        None
+    }
+
     /// A database that nobody else sees, removed when dropped.
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Database>, EngineError>;
 }
@@ -45,6 +54,8 @@ pub struct OpenOptions {
     pub only_reads: bool,
     /// Give each query one thread, because the caller runs many at once.
     pub single_threaded: bool,
+    /// Send setup as it is written, without respelling its types for a server.
+    pub verbatim: bool,
     pub storage: Storage,
     /// Settings to start with, by the engine's names.
     pub settings: Vec<(String, String)>,
@@ -58,6 +69,8 @@ pub enum Storage {
     #[default]
     Seeded,
     Empty,
+    /// On a server, the database that the backend names: not private, and never removed. Otherwise `Seeded`.
+    Live,
     /// This very file, for engines that have files.
     File {
         path: PathBuf,
@@ -85,6 +98,16 @@ pub enum Delivery {
     Rows(Vec<Row>),
 }
 
+/// Rewrites the columns and the rows of a result, each as they come.
+pub type Reshape<'a> = &'a dyn Fn(Delivery) -> Delivery;
+
+pub fn reshaped(table: Table, reshape: Reshape) -> Table {
+    match [Delivery::Start(table.columns, table.shape), Delivery::Rows(table.rows)].map(reshape) {
+        [Delivery::Start(columns, shape), Delivery::Rows(rows)] => Table { columns, rows, shape },
+        _ => Table::default(),
+    }
+}
+
 /// Stops whatever its connection is running, from any thread.
 pub type Interrupter = Arc<dyn Fn() + Send + Sync>;
 
@@ -98,6 +121,21 @@ pub trait Connection: Send {
     ) -> Result<(), EngineError>;
 
     fn interrupter(&self) -> Interrupter;
+
+    /// Set once the server has failed to answer. Nothing that was made of this connection's errors holds then.
+    fn fault(&self) -> Option<&EngineError> {
+        None
+    }
+
+    /// Whether it may be renewed for another user.
+    fn has_only_read(&self) -> bool {
+        false
+    }
+
+    /// Makes it as good as a new connection, and says whether that worked.
+    fn renew(&mut self) -> bool {
+        false
+    }
 
     fn execute(&mut self, sql: &str) -> Result<(), EngineError> {
         self.stream(sql, Cells::Discard, &mut |_| Ok(()))
@@ -127,6 +165,17 @@ pub trait Connection: Send {
         Ok(tables)
     }
 
+    /// Writes the rows of `query` to files on this machine, and gives the result of the last of `copies`.
+    /// Those are DuckDB's statements, made from its query for the rows. A server's rows go through `reshape`.
+    fn export(
+        &mut self,
+        query: &str,
+        _reshape: Reshape,
+        copies: &dyn Fn(&str) -> String,
+    ) -> Result<Table, EngineError> {
+        self.query(&copies(query))
+    }
+
     /// The typed result of the last statement.
     fn query(&mut self, sql: &str) -> Result<Table, EngineError> {
         Ok(self.query_each(sql, Cells::Typed)?.pop().unwrap_or_default())
@@ -139,10 +188,31 @@ pub struct EngineError {
     pub message: String,
     /// The five-character code, from engines that have one.
     pub sqlstate: Option<String>,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The engine's answer to the SQL, which a test may expect.
+    Statement,
+    /// An answer too: the engine lacks something that the SQL uses.
+    Unsupported,
+    /// No answer, and another try may get one.
+    Transient,
+    /// No answer, and none is to be had: a wrong password, or a full disk.
+    Unavailable,
 }
 
 impl EngineError {
     pub fn new(message: impl Into<String>) -> Self {
-        EngineError { message: message.into(), sqlstate: None }
+        EngineError { message: message.into(), sqlstate: None, cause: Cause::Statement }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        EngineError { cause, ..self }
+    }
+
+    pub fn is_fault(&self) -> bool {
+        matches!(self.cause, Cause::Transient | Cause::Unavailable)
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 
 use crate::{
     backend::{
-        Effects, Engine, OpenOptions,
+        Effects, Engine, OpenOptions, Storage,
         tokens::{span, statements, tokenize},
     },
     cache::{
@@ -75,9 +75,7 @@ impl Input {
     pub fn reads(&self) -> Vec<String> {
         match self {
             Input::Files(pattern) => vec![pattern.clone()],
-            Input::Query(query) => {
-                [&query.effects, &query.engine.seed].map(|it| &it.reads.files[..]).concat()
-            }
+            Input::Query(query) => [query.effects.reads.files.clone(), query.engine.files()].concat(),
         }
     }
 
@@ -92,7 +90,7 @@ impl Input {
         };
         key.define(name, &query.preamble);
         key.define(name, &query.query);
-        query.engine.describe(key, has_max_age);
+        query.engine.describe_live(key, has_max_age, &query.effects, has_max_age);
         query.effects.reads.describe(key, has_max_age);
         if (query.effects.volatile || query.engine.seed.volatile) && !has_max_age {
             key.unknowable(format!(
@@ -111,15 +109,13 @@ impl Input {
             Input::Query(query) => query,
         };
         let only_reads = !query.effects.writes && !query.engine.seed.queries_matter;
-        let mut connection =
-            query.engine.backend.open(&OpenOptions { only_reads, ..OpenOptions::default() })?.connect()?;
+        let options = OpenOptions { only_reads, storage: Storage::Live, ..OpenOptions::default() };
         let path = scratch.to_string_lossy().into_owned();
-        let watch = context.watch(connection.interrupter());
-        let copy =
-            format!("{}COPY ({}) TO {} (FORMAT parquet)", query.preamble, query.query, sql_string(&path));
-        let copied = connection.execute(&copy);
-        watch.check()?;
-        copied.with_context(|| label.to_owned())?;
+        let copy = |rows: &str| format!("COPY ({rows}) TO {} (FORMAT parquet)", sql_string(&path));
+        query
+            .engine
+            .export(context, &options, (&query.preamble, &query.query), copy)
+            .with_context(|| label.to_owned())?;
         Ok(vec![Part { path, label: label.to_owned(), format: Format::Parquet }])
     }
 }

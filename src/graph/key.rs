@@ -41,6 +41,7 @@ pub struct Key<'a> {
     steps_share: usize,
     /// Changes when any file in the key is written, even with the same contents.
     file_versions: u64,
+    pub(super) faults: u64,
     unknowable: Option<String>,
 }
 
@@ -55,6 +56,7 @@ impl<'a> Key<'a> {
             bytes,
             steps_share: 0,
             file_versions: 0,
+            faults: 0,
             unknowable: None,
         };
         key.push(Kind::Build, kind, BUILD.as_bytes());
@@ -162,6 +164,11 @@ impl<'a> Key<'a> {
     /// Something that can change the result cannot be hashed, so the node is not cached.
     pub fn unknowable(&mut self, reason: impl Into<String>) {
         self.unknowable.get_or_insert_with(|| reason.into());
+    }
+
+    /// A server's count of faults. Like the writing of a file, one while the node runs keeps it out of the cache.
+    pub fn count_faults(&mut self, faults: u64) {
+        self.faults += faults;
     }
 
     /// Every part so far also goes into the keys of the node's steps; see [`super::Context::step_base`].

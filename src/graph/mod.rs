@@ -20,7 +20,9 @@ use petgraph::{Direction, graph::DiGraph, visit::EdgeRef};
 pub use self::{
     context::Context,
     key::Key,
-    outcome::{Checks, Event, Failure, Forecast, NodeResult, Observer, Outcome, Report, Status, Summary},
+    outcome::{
+        Checks, Event, Failure, Forecast, NodeResult, Observer, Outcome, Report, Status, Summary, Transient,
+    },
     schedule::{RunOptions, STACK_BYTES, run},
     wait::{Waiting, block_on},
     watchdog::{Cancel, Stop, Watch},

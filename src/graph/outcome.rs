@@ -90,7 +90,15 @@ pub struct Outcome {
     /// The keys of the steps that hold now. They are kept even if the node fails.
     #[serde(skip)]
     pub steps: Vec<Digest>,
+    /// It failed only because a server did not answer, and may be tried again.
+    #[serde(skip)]
+    pub transient: bool,
 }
+
+/// A job's error that sets [`Outcome::transient`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Transient(pub String);
 
 impl Outcome {
     pub fn with(status: Status, message: impl Into<String>) -> Outcome {
@@ -236,6 +244,14 @@ pub struct Report {
 impl Report {
     pub fn succeeded(&self) -> bool {
         self.summary.failed + self.summary.blocked == 0 && !self.interrupted
+    }
+
+    /// Forgets the failures that were transient, and whatever was blocked, so that another stage runs them.
+    /// Says whether there were any.
+    pub fn forget_transient(&mut self) -> bool {
+        let any = !self.interrupted && self.results.iter().any(|result| result.outcome.transient);
+        self.results.retain(|it| !(any && (it.outcome.transient || it.outcome.status == Status::Blocked)));
+        any
     }
 
     /// Counts the results anew.

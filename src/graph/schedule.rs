@@ -44,6 +44,8 @@ pub(super) struct Run<'a> {
     earlier: FxHashMap<u64, NodeResult>,
     /// A node has failed, and nothing that is not cached may start.
     pub(super) halted: AtomicBool,
+    /// Quick retries have not helped one node, so the others do not wait for theirs.
+    pub(super) in_outage: AtomicBool,
     pub(super) idle_workers: AtomicIsize,
     warnings: Mutex<Vec<String>>,
     /// The expected microseconds from a node's start to the end of the run.
@@ -117,6 +119,7 @@ pub fn run(
         observer,
         settled: graph.nodes().map(|_| OnceLock::new()).collect(),
         halted: AtomicBool::new(false),
+        in_outage: AtomicBool::new(false),
         idle_workers: AtomicIsize::new(jobs as isize),
         earlier: earlier.results.into_iter().map(|result| (result.identity, result)).collect(),
         warnings: Mutex::new(earlier.warnings),

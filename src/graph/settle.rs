@@ -17,6 +17,10 @@ use super::{
 };
 use crate::cache::{Claim, Digest, Entry, Output, clear_outputs, now_ms};
 
+/// The pause before each further try of a node whose failure was transient.
+const QUICK_RETRIES: [Duration; 3] =
+    [Duration::from_millis(50), Duration::from_millis(250), Duration::from_millis(1000)];
+
 fn not_run(node: &Node, why: &str) -> NodeResult {
     NodeResult::of(node, Outcome::with(Status::Blocked, format!("not run: {why}")))
 }
@@ -66,7 +70,7 @@ impl Run<'_> {
 }
 
 fn failure(error: &anyhow::Error) -> Outcome {
-    Outcome::with(Status::Fail, format!("{error:#}"))
+    Outcome { transient: error.is::<super::Transient>(), ..Outcome::with(Status::Fail, format!("{error:#}")) }
 }
 
 impl<'a> Task<'a> {
@@ -230,6 +234,17 @@ impl<'a> Task<'a> {
         };
         let start = Instant::now();
         let (mut outcome, mut outputs) = self.attempt(job, &context).await;
+        for pause in QUICK_RETRIES {
+            if !outcome.transient || run.in_outage.load(Relaxed) || context.cancel.pause(pause).await.is_err()
+            {
+                break;
+            }
+            run.warn(format!("{} got no answer from its backend; trying again", node.name));
+            let sent = outcome.statements;
+            (outcome, outputs) = self.attempt(job, &context).await;
+            outcome.statements += sent;
+        }
+        run.in_outage.fetch_or(outcome.transient, Relaxed);
         for retry in 1..=node.policy.retries {
             if outcome.status != Status::Fail || context.cancel.is_set() {
                 break;
@@ -300,6 +315,9 @@ impl<'a> Task<'a> {
     /// A result made from inputs that changed under it belongs to no key.
     fn disturbance(&self, key: &Key) -> Option<String> {
         let later = self.key().ok();
+        if later.as_ref().is_some_and(|later| later.faults != key.faults) {
+            return Some("its backend failed to answer while it ran".to_owned());
+        }
         if later.as_ref().is_some_and(|later| key.is_undisturbed(later)) {
             return None;
         }

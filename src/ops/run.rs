@@ -1,6 +1,10 @@
 //! Building targets, and saying what a build would do.
 
-use std::{collections::BTreeMap, fmt, time::Instant};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
@@ -12,6 +16,8 @@ use crate::{
     pipeline::{Goal, Plan},
     text::count,
 };
+
+const RESTART_PAUSE: Duration = Duration::from_secs(3);
 
 /// Build targets, running only what has changed
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema, clap::Args)]
@@ -36,7 +42,7 @@ impl Operation for Run {
 pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
     let start = Instant::now();
     let cache = call.project.open_cache(call.options.dry_run);
-    let (mut built, mut report) = (Vec::new(), Report::default());
+    let (mut built, mut report, mut restarted) = (Vec::new(), Report::default(), false);
     let (pipeline, mut plan) = cache.files.look_ahead_during(|| {
         let mut pipeline = call.project.pipeline(&cache)?;
         pipeline.tools = Some(&super::tools::BuiltIn);
@@ -45,6 +51,14 @@ pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
     loop {
         let Plan { graph, waits_for } = plan;
         report = graph::run(&graph, &cache, &call.options, call.observer, report)?;
+        if !restarted && report.forget_transient() {
+            let warning = "a backend did not answer; restarting what failed or was blocked".to_owned();
+            (call.observer)(graph::Event::Warning(&warning));
+            report.warnings.push(warning);
+            let _ = graph::block_on(call.options.cancel.pause(RESTART_PAUSE));
+            (restarted, plan) = (true, pipeline.plan(call.project, &cache, goal, &built)?);
+            continue;
+        }
         let unbuilt = report
             .results
             .iter()

@@ -2,11 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::{AtKey, Fields, Pipeline, fields::scalar};
 use crate::{
-    backend::{Backend, duckdb::DuckDb},
+    backend::{
+        Backend,
+        bigquery::{BigQuery, BigQueryConfig},
+        duckdb::DuckDb,
+        postgres::Postgres,
+        server::{Fingerprint, Server},
+        trino::{Trino, TrinoConfig},
+    },
     cache::pattern::normalize,
     text,
 };
@@ -43,13 +50,68 @@ fn declared(name: &str, mut fields: Fields) -> Result<Arc<dyn Backend>> {
                 .text("path")?
                 .map(|path| normalize(&path).into_owned())
                 .filter(|path| path != ":memory:");
-            let settings =
-                fields.map("settings")?.0.into_iter().map(|(name, value)| Ok((name, scalar(value)?)));
-            Ok(Arc::new(DuckDb { path, settings: settings.collect::<Result<_>>()? }))
+            Ok(Arc::new(DuckDb { path, settings: settings(&mut fields)? }))
         }
-        kind => {
-            Err(anyhow!("unknown kind `{kind}`{}", text::suggest(kind, ["duckdb"]))
-                .context(AtKey("kind".into())))
+        "postgres" | "postgresql" => {
+            fields.only(["url", "template", "settings", "fingerprint"].into_iter())?;
+            let (url, template) = (required(&mut fields, "url")?, fields.text("template")?);
+            let driver =
+                Postgres::new(&url, template, settings(&mut fields)?).context(AtKey("url".into()))?;
+            Ok(Arc::new(Server::new(driver, fingerprint(&mut fields)?)))
         }
+        "trino" => {
+            let keys =
+                ["url", "user", "password", "token", "root_certificate", "catalog", "schema", "settings"];
+            fields.only(keys.into_iter().chain(["fingerprint"]))?;
+            let driver = Trino::new(TrinoConfig {
+                url: required(&mut fields, "url")?,
+                user: fields.text("user")?,
+                password: fields.text("password")?,
+                token: fields.text("token")?,
+                root_certificate: fields.text("root_certificate")?,
+                catalog: fields.text("catalog")?,
+                schema: fields.text("schema")?,
+                settings: settings(&mut fields)?,
+            });
+            Ok(Arc::new(Server::new(driver?, fingerprint(&mut fields)?)))
+        }
+        "bigquery" => {
+            let keys =
+                ["project", "dataset", "location", "endpoint", "credentials", "token", "max_bytes_billed"];
+            fields.only(keys.into_iter().chain(["fingerprint"]))?;
+            let driver = BigQuery::new(BigQueryConfig {
+                project: required(&mut fields, "project")?,
+                dataset: fields.text("dataset")?,
+                location: fields.text("location")?,
+                endpoint: fields.text("endpoint")?,
+                credentials: fields.text("credentials")?,
+                token: fields.text("token")?,
+                max_bytes_billed: fields.take("max_bytes_billed")?,
+            });
+            Ok(Arc::new(Server::new(driver?, fingerprint(&mut fields)?)))
+        }
+        kind => Err(anyhow!(
+            "unknown kind `{kind}`{}",
+            text::suggest(kind, ["duckdb", "postgres", "trino", "bigquery"])
+        )
+        .context(AtKey("kind".into()))),
     }
+}
+
+fn required(fields: &mut Fields, key: &str) -> Result<String> {
+    fields.text(key)?.filter(|text| !text.trim().is_empty()).with_context(|| format!("it needs a `{key}`"))
+}
+
+fn settings(fields: &mut Fields) -> Result<Vec<(String, String)>> {
+    fields.map("settings")?.0.into_iter().map(|(name, value)| Ok((name, scalar(value)?))).collect()
+}
+
+fn fingerprint(fields: &mut Fields) -> Result<Fingerprint> {
+    let read = |value| {
+        let mut fields = Fields::of(value)?;
+        fields.only(["files", "query", "command"].into_iter())?;
+        let files = fields.list("files")?.iter().map(|path| normalize(path).into_owned()).collect();
+        Ok(Fingerprint { files, query: fields.text("query")?, command: fields.text("command")? })
+    };
+    Ok(fields.take_with("fingerprint", read)?.unwrap_or_default())
 }

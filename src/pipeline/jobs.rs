@@ -254,7 +254,7 @@ impl Planner<'_> {
             engine,
             target.environment.clone(),
         )?;
-        let makers = self.makers(job.reads());
+        let makers = self.makers(&job.reads());
         let id = self.add_node(target, job);
         self.read_from(id, makers);
         Ok(vec![id])
@@ -265,7 +265,7 @@ impl Planner<'_> {
         let Some(engine) = self.engine(tests.backend.as_deref())?.filter(|_| readable) else {
             return Ok(Vec::new());
         };
-        let common: Vec<String> = [&tests.patterns[..], &tests.inputs, &engine.seed.reads.files].concat();
+        let common: Vec<String> = [&tests.patterns[..], &tests.inputs, &engine.files()].concat();
         let setup = Setup {
             engine,
             environment: tests.environment.clone(),

@@ -10,14 +10,14 @@ use super::{
     Dialect, Setup,
     check::{self, Mismatch},
     language::{self, Language},
-    record::{Action, Expect, Record, Retry, Shell, Sql},
+    record::{Action, ErrorText, Expect, Record, Retry, Shell, Sql},
     requirements,
     scope::Scope,
     session::Session,
     walk::{Flow, Visitor},
 };
 use crate::{
-    backend::{Cells, Effects, EngineError, Storage},
+    backend::{Cause, Cells, Effects, EngineError, Storage},
     featureql::Catalog,
     graph::{Checks, Context, Failure, Outcome, Status, Stop},
     rows::{Shape, Table, Value},
@@ -75,6 +75,8 @@ pub(super) struct Tally {
     pub(super) unmet: Option<String>,
     /// The database is not in the state that later records assume.
     pub(super) derailed: bool,
+    /// The server failed to answer a record, which says nothing about the record.
+    pub(super) fault: Option<Cause>,
 }
 
 impl Tally {
@@ -85,6 +87,7 @@ impl Tally {
         self.statements += other.statements;
         self.unmet = self.unmet.take().or(other.unmet);
         self.derailed |= other.derailed;
+        self.fault = self.fault.or(other.fault);
     }
 
     pub(super) fn into_outcome(self) -> Outcome {
@@ -94,8 +97,9 @@ impl Tally {
             Some(reason) => (Status::Skip, Some(reason)),
             None => (Status::Pass, None),
         };
-        let Tally { checks, skips, failures, statements, .. } = self;
-        Outcome { status, message, checks, skips, failures, statements, ..Outcome::default() }
+        let Tally { checks, skips, failures, statements, fault, .. } = self;
+        let transient = fault == Some(Cause::Transient);
+        Outcome { transient, status, message, checks, skips, failures, statements, ..Outcome::default() }
     }
 }
 
@@ -159,7 +163,7 @@ impl<'r> Runner<'r> {
         Ok(mismatch)
     }
 
-    /// The inner error is the engine's answer to the SQL; the outer one is a database that did not open.
+    /// The inner error is the engine's answer to the SQL; the outer one is a database that gave none.
     fn send(&mut self, sql: &Sql, text: &str) -> Result<Result<Result<Table, EngineError>, Stop>> {
         let dialect = self.state.scope.dialect;
         let cells = match sql.expect {
@@ -176,6 +180,9 @@ impl<'r> Runner<'r> {
                 .map(|table| vec![table]),
         };
         self.tally.statements += 1;
+        if let Some(fault) = connection.fault().filter(|_| watch.check().is_ok()) {
+            return Err(fault.clone().into());
+        }
         let answer = tables.map(|mut tables| {
             let first_with_rows = tables.iter().position(|table| table.shape == Shape::Rows);
             tables.truncate(
@@ -199,7 +206,17 @@ impl<'r> Runner<'r> {
             }
             let error = answer.as_ref().err().map_or("", |error| &error.message);
             let ignored = state.ignored_errors.iter().find(|text| error.contains(*text)).cloned();
+            let lacks = answer
+                .as_ref()
+                .err()
+                .filter(|it| it.cause == Cause::Unsupported && sql.language != Language::Sql);
+            let lacks = lacks.map(|error| error.message.clone());
             let mismatch = check::judge(sql, answer, state).err();
+            let names_the_error =
+                matches!(&sql.expect, Expect::Error { text, .. } if !matches!(text, ErrorText::Any));
+            if let Some(reason) = lacks.filter(|_| mismatch.is_some() || !names_the_error) {
+                runner.unmet(reason);
+            }
             if let Some(text) = ignored.filter(|_| mismatch.is_some()) {
                 runner.unmet(format!("an error mentions `{text}`"));
             }
@@ -332,6 +349,7 @@ impl Visitor for Runner<'_> {
     fn broken(&mut self, record: &Record, error: anyhow::Error) {
         let source = if let Action::Sql(sql) = &record.action { &sql.text } else { "" };
         self.tally.derailed = true;
+        self.tally.fault = error.downcast_ref::<EngineError>().filter(|it| it.is_fault()).map(|it| it.cause);
         self.fail(record, source, Mismatch::derailing(format!("{error:#}"), ""));
     }
 

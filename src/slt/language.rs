@@ -10,7 +10,7 @@ use super::{
     record::{Expect, Sql},
 };
 use crate::{
-    backend::{Connection, Effects, EngineError},
+    backend::{Cause, Connection, Effects, EngineError},
     featureql::{self, Catalog, Docs, Session},
     rows::{Column, DataType, Shape, Table, Value},
 };
@@ -101,7 +101,12 @@ pub(super) fn run(
     let answer = session.run(text, connection);
     // Statements before a failing one have taken effect, as they have in SQL.
     *catalog = session.catalog().unwrap_or_default();
-    let mut answer = answer.map_err(|error| EngineError::new(error.to_string()))?;
+    let mut answer = answer.map_err(|error| match error.code.as_str() {
+        featureql::code::UNSUPPORTED if setup.engine.backend.server().is_some() => {
+            EngineError::new(error.message).because(Cause::Unsupported)
+        }
+        _ => EngineError::new(error.to_string()),
+    })?;
     // `# schema:` may give a column's FeatureQL type instead of the engine's.
     if let Expect::Rows(rows) = &record.expect {
         let declared = rows.schema.iter().zip(&answer.translation.columns);

@@ -29,8 +29,14 @@ impl Session {
             settings.extend(SQLITE_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
         let sandbox = setup.guest.as_ref().map(|guest| guest.sandbox.clone());
-        let options =
-            OpenOptions { only_reads, single_threaded: true, settings, sandbox, ..OpenOptions::default() };
+        let options = OpenOptions {
+            only_reads,
+            single_threaded: true,
+            verbatim: dialect == Dialect::Rs,
+            settings,
+            sandbox,
+            ..OpenOptions::default()
+        };
         Session {
             connections: FxHashMap::default(),
             databases: FxHashMap::default(),

@@ -149,6 +149,7 @@ impl SnippetJob {
             // An ancestor's own queries were checked on its own state, and may see more on this one.
             if replayed.derailed {
                 tally.checks.failed += 1;
+                tally.fault = replayed.fault;
                 tally.failures = replayed.failures.into_iter().next_back().into_iter().collect();
                 tally.failures.iter_mut().for_each(|failure| {
                     failure.message += &format!(", while replaying `{}` as setup", ancestor.about().0)

@@ -80,8 +80,10 @@ impl Backend for DuckDb {
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Database>, EngineError> {
         let (file, read_only, copy) = match (&options.storage, &self.path) {
             (Storage::File { path, read_only }, _) => (Some(path.clone()), *read_only, None),
-            (Storage::Seeded, Some(seed)) if options.only_reads => (Some(PathBuf::from(seed)), true, None),
-            (Storage::Seeded, Some(seed)) => {
+            (Storage::Seeded | Storage::Live, Some(seed)) if options.only_reads => {
+                (Some(PathBuf::from(seed)), true, None)
+            }
+            (Storage::Seeded | Storage::Live, Some(seed)) => {
                 let (folder, file) = private_copy(Path::new(seed))
                     .map_err(|error| EngineError::new(format!("cannot copy the database {seed}: {error}")))?;
                 (Some(file), false, Some(folder))

@@ -90,7 +90,7 @@ fn connected<T>(
 ) -> Result<T> {
     let storage = match backend.seed_file().filter(|_| writes) {
         Some(path) => Storage::File { path: path.into(), read_only: false },
-        None => Storage::Seeded,
+        None => Storage::Live,
     };
     let database = backend.open(&OpenOptions { only_reads: !writes, storage, ..OpenOptions::default() })?;
     let mut connection = database.connect()?;

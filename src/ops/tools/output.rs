@@ -8,7 +8,10 @@ use serde_json::Value as Json;
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
-    backend::tokens::{span, statements, tokenize},
+    backend::{
+        Connection, EngineError, Reshape,
+        tokens::{span, statements, tokenize},
+    },
     pipeline::Project,
     rows::{DataType, Table, Value},
     sql_target::copy_options,
@@ -52,17 +55,21 @@ impl Output {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))
     }
 
-    /// The SQL with its last query streamed to the file, if there is one.
-    pub(super) fn redirect(&self, sql: &str) -> Option<String> {
+    /// Runs the SQL with its last query streamed to the file, if there is one.
+    pub(super) fn redirect(
+        &self,
+        sql: &str,
+        reshape: Reshape,
+        connection: &mut dyn Connection,
+    ) -> Option<Result<Table, EngineError>> {
         let path = self.path.as_deref()?;
-        let last = statements(&tokenize(sql)).last().map(span)?;
-        Some(format!(
-            "{}COPY ({}) TO {} ({})",
-            &sql[..last.start],
-            &sql[last],
-            sql_string(path),
-            copy_options(path)?
-        ))
+        let (last, options) = (statements(&tokenize(sql)).last().map(span)?, copy_options(path)?);
+        let copy = |rows: &str| format!("COPY ({rows}) TO {} ({options})", sql_string(path));
+        Some(
+            connection
+                .execute(&sql[..last.start])
+                .and_then(|()| connection.export(&sql[last], reshape, &copy)),
+        )
     }
 }
 

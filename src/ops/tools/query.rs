@@ -11,7 +11,7 @@ use super::{
     project_session, schema_of,
 };
 use crate::{
-    backend::{Backend, Connection, Effects, EngineError},
+    backend::{Backend, Connection, Effects, EngineError, Reshape, reshaped},
     featureql::{self, Error, Session, code},
     ops::{Call, Operation, Reply},
     rows::{Table, Value},
@@ -93,12 +93,19 @@ pub struct Repeats {
 
 impl QueryReply {
     /// Fetches the rows, or has the engine write them to the output's file.
-    fn fetch(&mut self, sql: &str, connection: &mut dyn Connection) -> Result<(), EngineError> {
-        let (started, copy) = (Instant::now(), self.output.redirect(sql));
-        let table = connection.query(copy.as_deref().unwrap_or(sql))?;
+    fn fetch(
+        &mut self,
+        sql: &str,
+        reshape: Reshape,
+        connection: &mut dyn Connection,
+    ) -> Result<(), EngineError> {
+        let started = Instant::now();
+        let copy = self.output.redirect(sql, reshape, connection);
+        let is_copy = copy.is_some();
+        let table = copy.unwrap_or_else(|| Ok(reshaped(connection.query(sql)?, reshape)))?;
         self.timings.execute_ms = milliseconds(started.elapsed());
-        match (copy, table.rows.first().and_then(|row| row.first())) {
-            (Some(_), Some(&Value::Int(written))) => self.row_count = written as usize,
+        match (is_copy, table.rows.first().and_then(|row| row.first())) {
+            (true, Some(&Value::Int(written))) => self.row_count = written as usize,
             _ => self.hold(table),
         }
         Ok(())
@@ -169,7 +176,7 @@ impl Query {
         (reply.sql, reply.output_schema) = (Some(translation.sql.clone()), schema_of(&translation));
         reply.findings.warnings.clone_from(&translation.warnings);
         let mut run = || {
-            reply.fetch(&translation.sql, connection)?;
+            reply.fetch(&translation.sql, &|rows| rows, connection)?;
             reply.timings.timeit = repeat(&translation.sql, runs, connection)?;
             Ok(())
         };
@@ -200,7 +207,7 @@ impl Sql {
             output: self.output.clone(),
             ..QueryReply::default()
         };
-        if let Err(error) = reply.fetch(&self.query, connection) {
+        if let Err(error) = reply.fetch(&self.query, &|rows| rows, connection) {
             let hint = if featureql::is_featureql(&self.query) {
                 "this looks like FeatureQL, which `query` runs"
             } else {

@@ -14,12 +14,20 @@ pub(super) fn judge(expected: &ErrorText, error: &EngineError, state: &State) ->
     if state.fatal_errors.iter().any(|text| message.contains(text)) {
         return Err(Mismatch::derailing("this error is never acceptable", message));
     }
+    // The PostgreSQL driver of sqllogictest-rs puts this before the server's words.
+    let as_its_driver_says = format!("db error: {message}");
+    let is_its_driver = dialect == Dialect::Rs && error.sqlstate.is_some();
+    let texts = [message, if is_its_driver { &as_its_driver_says } else { message }];
     let (written, matches) = match expected {
         ErrorText::Any => return Ok(()),
         ErrorText::SqlState(code) => (code, Ok(error.sqlstate.as_ref() == Some(code))),
         ErrorText::Inline(text) if dialect == Dialect::Snippet && message.contains(text) => return Ok(()),
-        ErrorText::Inline(pattern) => (pattern, Regex::new(pattern).map(|regex| regex.is_match(message))),
-        ErrorText::Block(text) if dialect == Dialect::Rs => (text, Ok(text.trim() == message.trim())),
+        ErrorText::Inline(pattern) => {
+            (pattern, Regex::new(pattern).map(|regex| texts.iter().any(|text| regex.is_match(text))))
+        }
+        ErrorText::Block(text) if dialect == Dialect::Rs => {
+            (text, Ok(texts.iter().any(|said| text.trim() == said.trim())))
+        }
         ErrorText::Block(text)
             if message.contains(text) || message.contains(&*state.scope.fill_placeholders(text)) =>
         {
