@@ -122,7 +122,7 @@ pub fn rounds_to(expected: &str, scale: u32, actual: &str) -> bool {
 }
 
 /// Sign, significant digits and the power of ten of the last one.
-fn exact_number(text: &str) -> Option<(bool, String, i64)> {
+pub(super) fn exact_number(text: &str) -> Option<(bool, String, i64)> {
     let negative = text.starts_with('-');
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));

@@ -3,11 +3,13 @@
 mod compare;
 mod diff;
 mod interval;
+mod score;
 mod value;
 
 pub use compare::{cell_matches, rounds_to, rows_match, same_decimal};
 pub use diff::diff_lines;
 pub use interval::Interval;
+pub use score::{Expected, Mismatch};
 pub use value::Value;
 
 pub type Row = Vec<Value>;

@@ -3,25 +3,41 @@
 use std::fmt::{self, Write};
 
 use jiff::{SignedDuration, civil};
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
-#[derive(Debug, Clone, PartialEq)]
+/// It serializes with its type, to be read back exactly; [`Value::to_json`] is for others to read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     Null,
     Bool(bool),
     Int(i64),
     /// An exact number in plain digits: a decimal, or an integer beyond 64 bits.
     Decimal(String),
-    Double(f64),
+    Double(#[serde(with = "as_text")] f64),
     Text(String),
-    Date(civil::Date),
+    Date(#[serde(with = "as_text")] civil::Date),
     /// In UTC when the engine's type has a zone.
-    Timestamp(civil::DateTime),
+    Timestamp(#[serde(with = "as_text")] civil::DateTime),
     List(Vec<Value>),
     /// A row's fields in order, or a map's entries.
     Struct(Vec<(String, Value)>),
+}
+
+mod as_text {
+    use std::{fmt::Display, str::FromStr};
+
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<T, D::Error> {
+        String::deserialize(from)?.parse().map_err(D::Error::custom)
+    }
 }
 
 impl Value {
