@@ -3,6 +3,7 @@
 pub mod backend;
 pub mod cache;
 pub mod cli;
+pub mod eval;
 pub mod featureql;
 pub mod features;
 pub mod graph;

@@ -1,6 +1,7 @@
 //! The command line: arguments in, an operation's reply out.
 
 mod ask;
+mod eval;
 mod features;
 mod mcp;
 mod serve;
@@ -80,6 +81,9 @@ enum Command {
     Sql(WithText<tools::Sql>),
     Describe(tools::Describe),
     Docs(tools::Help),
+    /// Export suites, run campaigns on models, and report their scores
+    #[command(subcommand)]
+    Eval(eval::Command),
     /// Read, load and describe the feature store
     #[command(subcommand)]
     Features(features::Command),
@@ -122,6 +126,7 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Sql(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
         Command::Describe(operation) => session.perform(operation),
         Command::Docs(operation) => session.perform(operation),
+        Command::Eval(command) => eval::perform(&session, command),
         Command::Features(command) => features::perform(&session, command),
         Command::Serve(command) => command.perform(&session),
         Command::Mcp(command) => command.perform(&session),

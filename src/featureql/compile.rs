@@ -32,7 +32,8 @@ pub struct Translation {
     /// With [`Detail::Steps`]: a query for each feature by itself, each after its dependencies.
     pub steps: Vec<(String, Translation)>,
     pub(super) span: Span,
-    pub(super) is_hybrid: bool,
+    /// Whether it is SQL with queries inside it.
+    pub is_hybrid: bool,
     /// Operations spent on the text so far.
     pub(super) work: usize,
     /// What a catalog statement did. The SQL only selects these rows.

@@ -57,7 +57,7 @@ impl Run<'_> {
         let mut dependencies: Vec<_> = gates
             .filter_map(|(edge, id)| Some((self.graph.node(id), edge, self.settled[id.index()].get()?)))
             .collect();
-        dependencies.sort_by_key(|(node, edge, _)| (*edge, (*edge != Edge::Reads).then_some(&node.id)));
+        dependencies.sort_by_key(|(node, edge, _)| (*edge != Edge::Reads).then_some(&node.id));
         let task = Task { run: self, node, job: job.as_deref(), dependencies };
         let mut settling = pin!(task.settle());
         let guarded = poll_fn(|waker| {

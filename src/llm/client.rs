@@ -91,6 +91,11 @@ impl Budget {
         Budget { max_cost, ..Budget::default() }
     }
 
+    /// One that lets no request be sent.
+    pub fn closed(reason: &str) -> Budget {
+        Budget { closed: reason.to_owned().into(), ..Budget::default() }
+    }
+
     fn check(&self) -> Result<(), Error> {
         match (self.closed.get(), self.max_cost) {
             (Some(reason), _) => Err(Error::NotSent(reason.clone())),

@@ -3,6 +3,7 @@
 
 pub mod cache;
 pub mod doctor;
+pub mod eval;
 pub mod features;
 pub mod init;
 mod registry;

@@ -9,14 +9,24 @@ pub enum Kind {
     Run,
     Sql,
     Slt,
+    Export,
+    Campaign,
     Materialize,
     Push,
     TrainingSet,
 }
 
 /// Those that one key of the same name selects.
-pub(super) const KINDS: [Kind; 6] =
-    [Kind::Run, Kind::Sql, Kind::Slt, Kind::Materialize, Kind::Push, Kind::TrainingSet];
+pub(super) const KINDS: [Kind; 8] = [
+    Kind::Run,
+    Kind::Sql,
+    Kind::Slt,
+    Kind::Export,
+    Kind::Campaign,
+    Kind::Materialize,
+    Kind::Push,
+    Kind::TrainingSet,
+];
 
 const COMMON_KEYS: [&str; 9] =
     ["description", "deps", "env", "matrix", "timeout", "retries", "pool", "max_age", "cache"];
@@ -33,6 +43,8 @@ impl Kind {
             Kind::Run => ("run", &["inputs", "outputs", "dir", "tools"]),
             Kind::Sql => ("sql", &["inputs", "outputs", "backend"]),
             Kind::Slt => ("slt", &["inputs", "backend", "dialect", "labels"]),
+            Kind::Export => ("export", &[]),
+            Kind::Campaign => ("campaign", &["min_score"]),
             Kind::Materialize => ("materialize", &["reset"]),
             Kind::Push => ("push", &["from", "inputs", "to"]),
             Kind::TrainingSet => ("training_set", &["requests", "outputs", "full_names", "as_known"]),
@@ -47,8 +59,8 @@ impl Kind {
     /// Whether a bare `rowmake` may build it: it costs no money and writes to no store.
     pub(super) fn is_harmless(self) -> bool {
         match self {
-            Kind::Group | Kind::Run | Kind::Sql | Kind::Slt | Kind::TrainingSet => true,
-            Kind::Materialize | Kind::Push => false,
+            Kind::Group | Kind::Run | Kind::Sql | Kind::Slt | Kind::Export | Kind::TrainingSet => true,
+            Kind::Campaign | Kind::Materialize | Kind::Push => false,
         }
     }
 }

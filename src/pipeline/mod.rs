@@ -1,6 +1,7 @@
 //! Pipeline files to targets, and targets to a graph of jobs.
 
 mod backends;
+mod evals;
 mod features;
 mod fields;
 mod file;

@@ -7,6 +7,7 @@ mod detect;
 mod execute;
 mod guest;
 mod language;
+mod outline;
 mod parse;
 mod record;
 mod requirements;
@@ -27,6 +28,7 @@ pub use self::{
     bless::Blessings,
     guest::{Guest, SetupSnippet},
     language::Tools,
+    outline::{Outline, Step, WrittenTable, outline},
     select::Selection,
     suite::{Sample, Suite, Test, samples},
 };
