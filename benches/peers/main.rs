@@ -1,5 +1,6 @@
 //! Timings beside peers. `cargo bench` runs them all, and `cargo bench -- NAME...` some.
 
+mod eval;
 mod featureql;
 mod features;
 mod graph;
@@ -16,6 +17,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("server", server::beside_feast_serve),
     ("slt-rerun", slt::unchanged_rerun),
     ("slt-cold", slt::beside_the_crate),
+    ("eval-inspect", eval::beside_inspect),
+    ("eval-slow-replies", eval::with_slow_replies),
     ("featureql-translate", featureql::translate),
     ("featureql-tpch", featureql::beside_sql),
     ("features-sqlite", features::sqlite),
