@@ -23,9 +23,6 @@ use crate::{
     text::sql_identifier,
 };
 
-/// The most cells that a model's query may return.
-const MAX_CELLS: usize = 5_000_000;
-
 /// A failure is kept too, for all who ask.
 type Once<T> = OnceLock<Result<T, String>>;
 
@@ -108,7 +105,7 @@ impl Dataset {
                 .with_context(|| format!("cannot build variant {variant} of the dataset"))?;
             }
             drop((connection, database));
-            // Time and size are limited by `Confined`, which knows a model's query from an oracle's.
+            // Time is limited by `Confined`, which knows a model's query from an oracle's.
             let sandbox = Sandbox {
                 readable: Vec::new(),
                 timeout: Duration::ZERO,
@@ -212,30 +209,14 @@ struct Confined<'a> {
 impl Confined<'_> {
     fn collect(&mut self, sql: &str, cells: Cells) -> Result<Vec<Delivery>, EngineError> {
         let watch = self.cancel.watch(self.timeout, self.inner.interrupter());
-        let (mut deliveries, mut held) = (Vec::new(), 0);
+        let mut deliveries = Vec::new();
         let result = self.inner.stream(sql, cells, &mut |delivery| {
-            if let Delivery::Rows(rows) = &delivery {
-                held += rows.iter().flatten().map(weight).sum::<usize>();
-            }
             deliveries.push(delivery);
-            match held > MAX_CELLS {
-                true => Err(EngineError::new(format!("the result has more than {MAX_CELLS} cells"))),
-                false => Ok(()),
-            }
+            Ok(())
         });
         result
             .map_err(|error| watch.check().err().map_or(error, |stop| EngineError::new(stop.to_string())))?;
         Ok(deliveries)
-    }
-}
-
-/// Long texts and arrays count as the cells that they could hold.
-fn weight(value: &Value) -> usize {
-    1 + match value {
-        Value::Text(text) => text.len() / 64,
-        Value::List(items) => items.iter().map(weight).sum(),
-        Value::Struct(fields) => fields.iter().map(|(_, field)| weight(field)).sum(),
-        _ => 0,
     }
 }
 
