@@ -59,6 +59,16 @@ fn results_and_reasoning_go_back_to_the_model() {
 }
 
 #[test]
+fn arguments_that_were_cut_off_are_not_sent_back_as_arguments() {
+    let call = json!({"id": "a", "function": {"name": "count", "arguments": "{\"of"}});
+    let mock = MockModel::script([Response::message(json!({"tool_calls": [call]})), Response::text("sorry")]);
+    assert_eq!(ask(&mock).2, 0);
+    let second = &mock.requests()[1];
+    assert_eq!(second.body["messages"][2]["tool_calls"][0]["function"]["arguments"], "{}");
+    assert!(second.said_by("tool")[0].ends_with("{\"of"));
+}
+
+#[test]
 fn passing_errors_are_retried_even_inside_a_200() {
     let partial = json!({"message": {"content": "half"}, "error": {"code": 502, "message": "upstream"}});
     for fault in [

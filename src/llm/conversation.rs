@@ -235,7 +235,7 @@ impl<'a> Conversation<'a> {
             None => model.record(key, model.client.complete(&body, self.cancel).await?)?,
         };
         self.usage += reply.usage;
-        self.messages.push(reply.message.clone());
+        self.messages.push(reply.for_history());
         Ok((key, reply))
     }
 
@@ -263,7 +263,7 @@ fn arguments(call: &ToolCall, index: usize, tools: &[Tool]) -> Result<Map<String
         return Err(format!("error: there is no tool `{}`{others}", call.name));
     }
     serde_json::from_str(&call.arguments)
-        .map_err(|error| format!("error: the arguments are not a JSON object: {error}"))
+        .map_err(|error| format!("error: the arguments are not a JSON object ({error}): {}", call.arguments))
 }
 
 fn canonical(arguments: &Map<String, Json>) -> String {

@@ -31,7 +31,7 @@ impl std::ops::AddAssign for Usage {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
-    /// The assistant's message, ready to be sent back. `reasoning_details` is kept as it came.
+    /// The assistant's message. `reasoning_details` is kept as it came.
     pub message: Json,
     pub usage: Usage,
     /// Who served it, from endpoints that route.
@@ -130,6 +130,17 @@ impl Reply {
 
     pub fn text(&self) -> &str {
         self.message["content"].as_str().unwrap_or_default()
+    }
+
+    /// The message to send back. Servers refuse a history in which arguments are not JSON, as when a reply was cut off.
+    pub(super) fn for_history(&self) -> Json {
+        let mut message = self.message.clone();
+        for (index, call) in self.tool_calls().iter().enumerate() {
+            if serde_json::from_str::<serde_json::Map<_, _>>(&call.arguments).is_err() {
+                message["tool_calls"][index]["function"]["arguments"] = "{}".into();
+            }
+        }
+        message
     }
 
     pub fn tool_calls(&self) -> Vec<ToolCall> {
