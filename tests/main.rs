@@ -15,5 +15,6 @@ mod pipelines;
 mod printed_examples;
 mod server;
 mod snippets;
+mod team;
 mod tools;
 mod waiting;

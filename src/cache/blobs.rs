@@ -8,6 +8,7 @@ use std::{
 
 use super::{Digest, log::draft_for};
 
+#[derive(Clone)]
 pub(super) struct Blobs {
     pub(super) folder: PathBuf,
 }

@@ -9,13 +9,17 @@ mod index;
 mod log;
 mod outputs;
 pub mod pattern;
+mod shared;
 mod trail;
 mod upkeep;
 
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -36,6 +40,7 @@ pub use self::{
     index::Entry,
     log::write_atomically,
     outputs::{Content, Output, clear_outputs},
+    shared::{Fetched, Shared},
     trail::Trail,
     upkeep::{DEFAULT_MAX_BYTES, Stats},
 };
@@ -50,6 +55,7 @@ const MAX_INLINE_BYTES: usize = 1024;
 pub struct Cache {
     pub files: Files,
     pub history: History,
+    pub shared: Option<Arc<Shared>>,
     folder: PathBuf,
     /// What holds for one checkout alone: file stats, history, locks and steps.
     checkout_folder: PathBuf,
@@ -78,6 +84,7 @@ impl Cache {
         Cache {
             files,
             history,
+            shared: None,
             index,
             blobs: Blobs { folder: folder.join("blobs") },
             claims: Claims::in_folder(&checkout_folder),

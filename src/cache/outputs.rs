@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Cache, Digest, FileState, files::is_absent, log::in_folder};
@@ -36,6 +37,17 @@ fn owned_paths(declared: &[String]) -> impl Iterator<Item = String> {
             [".db", ".duckdb", ".ddb", ".sqlite", ".sqlite3"].iter().any(|end| path.ends_with(end));
         let suffixes: &[&str] = if database { &["", ".wal", "-wal", "-shm", "-journal"] } else { &[""] };
         suffixes.iter().map(move |suffix| [path, suffix].concat())
+    })
+}
+
+/// Whether each of `outputs` is a declared one, or lies right inside an earlier one that is a real folder.
+pub(super) fn stays_within(outputs: &[Output], declared: &[String]) -> bool {
+    let (roots, mut seen): (FxHashSet<String>, _) = (owned_paths(declared).collect(), FxHashMap::default());
+    outputs.iter().all(|Output { path, content }| {
+        let in_folder =
+            |(folder, name)| !matches!(name, "" | "." | "..") && seen.get(folder) == Some(&&Content::Folder);
+        (roots.contains(path) || path.rsplit_once('/').is_some_and(in_folder))
+            && seen.insert(path.as_str(), content).is_none()
     })
 }
 
@@ -87,7 +99,7 @@ impl Cache {
 
     /// Turns `present` into `wanted`, touching only what differs.
     pub fn restore_outputs(&self, present: &[Output], wanted: &[Output]) -> io::Result<()> {
-        let by_path = |outputs: &'_ [Output]| -> rustc_hash::FxHashMap<String, Content> {
+        let by_path = |outputs: &'_ [Output]| -> FxHashMap<String, Content> {
             outputs.iter().map(|output| (output.path.clone(), output.content.clone())).collect()
         };
         let (present_at, wanted_at) = (by_path(present), by_path(wanted));
@@ -135,5 +147,25 @@ fn remove(path: &str) -> io::Result<()> {
         Ok(_) => fs::remove_file(path),
         Err(error) if is_absent(&error) => Ok(()),
         Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_from_elsewhere_may_name_only_the_declared_outputs() {
+        let stays = |paths: &[(&str, Content)]| {
+            let outputs = paths
+                .iter()
+                .map(|(path, content)| Output { path: (*path).to_owned(), content: content.clone() });
+            stays_within(&outputs.collect::<Vec<_>>(), &["out/".to_owned()])
+        };
+        let (folder, link) = (Content::Folder, Content::Link("..".into()));
+        assert!(stays(&[("out", folder.clone()), ("out/a", link.clone())]));
+        assert!(!stays(&[("other", folder.clone())]));
+        assert!(!stays(&[("out", folder.clone()), ("out/..", folder.clone())]));
+        assert!(!stays(&[("out", link), ("out/a", folder)]));
     }
 }

@@ -13,7 +13,11 @@ pub fn is_glob(pattern: &str) -> bool {
 /// Without `.`, doubled or trailing slashes, or a `..` that can be resolved.
 pub fn normalize(path: &str) -> Cow<'_, str> {
     let relative = path.strip_prefix('/').unwrap_or(path);
-    if relative.as_bytes().split(|byte| *byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")) {
+    let starts = memchr::memchr_iter(b'/', relative.as_bytes()).map(|slash| slash + 1).chain([0]);
+    let is_odd = |rest: &[u8]| {
+        matches!(rest, [] | [b'/', ..] | [b'.'] | [b'.', b'/', ..] | [b'.', b'.'] | [b'.', b'.', b'/', ..])
+    };
+    if !starts.into_iter().any(|start| is_odd(&relative.as_bytes()[start..])) {
         return path.into();
     }
     let mut parts = Vec::new();

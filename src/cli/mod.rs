@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser};
 
 use self::{session::Session, text::WithText};
 use crate::{
-    ops::{cache, doctor, init, run, slt, targets, tools},
+    ops::{cache, doctor, init, merge, run, slt, targets, tools},
     pipeline::ProjectOptions,
 };
 
@@ -65,6 +65,12 @@ struct Flags {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE", global = true)]
     junit: Option<PathBuf>,
+    /// Also write a page with the run's graph, timeline and failures
+    #[arg(long, value_name = "FILE", global = true)]
+    html: Option<PathBuf>,
+    /// Do part I of N; together the parts run each test once
+    #[arg(long, value_name = "I/N", global = true)]
+    shard: Option<crate::graph::Shard>,
 }
 
 #[derive(clap::Subcommand)]
@@ -91,6 +97,7 @@ enum Command {
     Mcp(mcp::Mcp),
     Ask(ask::Ask),
     Doctor(doctor::Doctor),
+    Merge(merge::Merge),
     Init(init::Init),
     /// Show, shrink or check the cache
     #[command(subcommand)]
@@ -132,6 +139,7 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Mcp(command) => command.perform(&session),
         Command::Ask(command) => command.perform(&session),
         Command::Doctor(operation) => session.perform(operation),
+        Command::Merge(operation) => session.perform(operation),
         Command::Init(operation) => session.perform(operation),
         Command::Cache(operation) => session.perform(operation),
         Command::Completions { shell } => {

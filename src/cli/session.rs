@@ -17,7 +17,7 @@ use crate::{
     graph::{Cancel, Forecast, RunOptions},
     ops::{Call, Operation, Reply},
     pipeline::{Project, ProjectOptions},
-    report::{junit, progress::Progress},
+    report::{html, junit, progress::Progress},
 };
 
 const FAILED: u8 = 1;
@@ -88,6 +88,8 @@ impl Session {
             keep_going: flags.keep_going,
             dry_run: flags.dry_run || flags.check,
             force: flags.force,
+            shard: flags.shard,
+            explain: flags.html.is_some(),
             cancel: self.cancel.clone(),
         };
         let progress = Progress::new(flags.quiet, !flags.json);
@@ -103,6 +105,9 @@ impl Session {
         }
         if let Some((report, path)) = reply.report().zip(flags.junit.as_ref()) {
             junit::write(report, project.locate(&path.to_string_lossy()).as_ref())?;
+        }
+        if let Some((report, path)) = reply.report().zip(flags.html.as_ref()) {
+            html::write(report, project.locate(&path.to_string_lossy()).as_ref())?;
         }
         let mut results = reply.report().into_iter().flat_map(|report| &report.results);
         let outdated = flags.check

@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::{
-    Forecast, Node, NodeResult, Outcome, Status,
+    Forecast, Key, Node, NodeResult, Outcome, Status,
     key::{Part, changes},
     settle::Task,
 };
+use crate::cache::Entry;
 
 fn foreseen(node: &Node, forecast: Forecast, reasons: Vec<String>) -> NodeResult {
     let outcome = Outcome::with(Status::Skip, "not run: dry run");
@@ -22,16 +23,11 @@ impl Task<'_> {
             Err(_) if !pending.is_empty() => None,
             key => Some(key?),
         };
-        let before: Option<Vec<Part>> = cache.history.parts(node.identity());
-        let changed = match (&before, &key) {
-            (Some(before), Some(key)) => changes(before, &key.parts()),
-            (None, _) if self.job.is_some() => vec!["it has not succeeded here before".to_owned()],
-            _ => Vec::new(),
-        };
         let Some(key) = key.as_ref().filter(|_| pending.is_empty()) else {
             let unsure =
                 |change: &String| pending.iter().any(|(dependency, ..)| is_about(change, dependency));
-            let mut reasons: Vec<String> = changed.into_iter().filter(|change| !unsure(change)).collect();
+            let mut reasons = self.changed(key.as_ref());
+            reasons.retain(|change| !unsure(change));
             reasons.extend(key.and_then(|key| self.objection(&key, None)));
             let forecast = if reasons.is_empty() { Forecast::MayRun } else { Forecast::WillRun };
             reasons.extend(
@@ -46,27 +42,40 @@ impl Task<'_> {
             return Ok(self.group(key));
         }
         let stored = cache.get(digest);
-        let reasons = match (self.objection(key, stored.as_ref()), stored) {
-            (Some(objection), _) => vec![objection],
-            (None, Some((entry, outcome))) => {
-                let intact = cache.list_outputs(&node.outputs).is_ok_and(|present| present == entry.outputs);
-                if intact || cache.assume_restored(&entry.outputs) {
-                    let mut settled = self.hit(key, digest, &entry, outcome);
-                    settled.forecast = Some(if intact { Forecast::Cached } else { Forecast::WillRestore });
-                    let earlier: Option<Vec<Part>> = cache.history.earlier_parts(node.identity());
-                    if let Some(earlier) = earlier.filter(|_| changed.is_empty()) {
-                        let past = changes(&earlier, &key.parts()).into_iter();
-                        settled.reasons =
-                            past.map(|change| format!("it was last built because {change}")).collect();
-                    }
-                    return Ok(settled);
+        if let Some((entry, outcome)) = self.usable(key, stored.clone()) {
+            let intact = cache.list_outputs(&node.outputs).is_ok_and(|present| present == entry.outputs);
+            if intact || cache.assume_restored(&entry.outputs) {
+                let mut settled = self.hit(key, digest, &entry, outcome);
+                settled.forecast = Some(if intact { Forecast::Cached } else { Forecast::WillRestore });
+                let earlier: Option<Vec<Part>> = cache.history.earlier_parts(node.identity());
+                if let Some(earlier) = earlier.filter(|_| self.changed(Some(key)).is_empty()) {
+                    let past = changes(&earlier, &key.parts()).into_iter();
+                    settled.reasons =
+                        past.map(|change| format!("it was last built because {change}")).collect();
                 }
-                vec!["its outputs differ, and the cache has no copy".to_owned()]
+                return Ok(settled);
             }
-            (None, None) if changed.is_empty() => vec!["its result is not in the cache".to_owned()],
-            (None, None) => changed,
-        };
-        Ok(foreseen(node, Forecast::WillRun, reasons))
+        }
+        Ok(foreseen(node, Forecast::WillRun, self.why_it_runs(key, stored.as_ref())))
+    }
+
+    /// How `key` differs from that of the node's last success.
+    fn changed(&self, key: Option<&Key>) -> Vec<String> {
+        match (self.run.cache.history.parts::<Vec<Part>>(self.node.identity()), key) {
+            (Some(before), Some(key)) => changes(&before, &key.parts()),
+            (None, _) if self.job.is_some() => vec!["it has not succeeded here before".to_owned()],
+            _ => Vec::new(),
+        }
+    }
+
+    /// For a node that the cache cannot settle.
+    pub(super) fn why_it_runs(&self, key: &Key, stored: Option<&(Entry, Outcome)>) -> Vec<String> {
+        match (self.objection(key, stored), stored, self.changed(Some(key))) {
+            (Some(objection), ..) => vec![objection],
+            (_, Some(_), _) => vec!["its outputs differ, and the cache has no copy".to_owned()],
+            (_, _, changed) if changed.is_empty() => vec!["its result is not in the cache".to_owned()],
+            (_, _, changed) => changed,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod key;
 mod outcome;
 mod schedule;
 mod settle;
+mod shard;
 mod wait;
 mod watchdog;
 
@@ -21,9 +22,11 @@ pub use self::{
     context::Context,
     key::Key,
     outcome::{
-        Checks, Event, Failure, Forecast, NodeResult, Observer, Outcome, Report, Status, Summary, Transient,
+        Checks, Event, Failure, Forecast, Link, NodeResult, Observer, Outcome, Report, Status, Summary,
+        Transient,
     },
     schedule::{RunOptions, STACK_BYTES, run},
+    shard::Shard,
     wait::{Waiting, block_on},
     watchdog::{Cancel, Stop, Watch},
 };

@@ -126,7 +126,11 @@ pub struct NodeResult {
     pub line: Option<usize>,
     pub outcome: Outcome,
     pub cached: bool,
+    /// Since the run began.
+    pub started: Duration,
     pub duration: Duration,
+    /// Given if [`super::RunOptions::explain`] is set.
+    pub ran_because: Vec<String>,
     /// Set in a dry run.
     pub forecast: Option<Forecast>,
     /// Why it has to run, in a dry run; why it could not be cached, in a real one.
@@ -147,7 +151,9 @@ impl NodeResult {
             line: node.line,
             outcome,
             cached: false,
+            started: Duration::ZERO,
             duration: Duration::ZERO,
+            ran_because: Vec::new(),
             forecast: None,
             reasons: Vec::new(),
             identity: node.identity(),
@@ -204,12 +210,62 @@ impl Serialize for NodeResult {
             "skips": outcome.skips, unless outcome.skips.is_empty();
             "log": outcome.log, unless outcome.log.is_empty();
             "plan": self.forecast, unless self.forecast.is_none();
+            "ran_because": self.ran_because, unless self.ran_because.is_empty();
             "reasons": self.reasons, unless self.reasons.is_empty();
         }
         let details = self.details();
         let mut shown = details.iter().filter(|(name, _)| !name.starts_with('_'));
         shown.try_for_each(|(name, value)| map.serialize_entry(name, value))?;
         map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for NodeResult {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<NodeResult, D::Error> {
+        #[derive(Deserialize)]
+        struct Written {
+            name: Arc<str>,
+            target: Arc<str>,
+            file: Option<Arc<str>>,
+            line: Option<usize>,
+            status: Status,
+            cached: bool,
+            duration_ms: f64,
+            message: Option<String>,
+            records: Option<Checks>,
+            failures: Option<Vec<Failure>>,
+            skips: Option<BTreeMap<String, u64>>,
+            log: Option<String>,
+            reasons: Option<Vec<String>>,
+            #[serde(flatten)]
+            details: serde_json::Map<String, serde_json::Value>,
+        }
+        let it = Written::deserialize(deserializer)?;
+        let failures = it.failures.unwrap_or_default();
+        // The written message starts with the failures, spelled out.
+        let spelled: usize = failures.iter().map(|failure| failure.to_string().len() + 1).sum();
+        let outcome = Outcome {
+            status: it.status,
+            message: it.message.and_then(|message| message.get(spelled..).map(str::to_owned)),
+            checks: it.records.unwrap_or_default(),
+            skips: it.skips.unwrap_or_default(),
+            details: serde_json::Value::Object(it.details).to_string(),
+            log: it.log.unwrap_or_default(),
+            failures,
+            ..Outcome::default()
+        };
+        let duration = Duration::try_from_secs_f64(it.duration_ms / 1000.0).unwrap_or_default();
+        let (target, file, line, cached, reasons) =
+            (it.target, it.file, it.line, it.cached, it.reasons.unwrap_or_default());
+        Ok(NodeResult {
+            target,
+            file,
+            line,
+            cached,
+            duration,
+            reasons,
+            ..NodeResult::of(&Node::group(it.name), outcome)
+        })
     }
 }
 
@@ -239,6 +295,18 @@ pub struct Report {
     pub interrupted: bool,
     #[serde(skip)]
     pub duration: Duration,
+    /// Every node, dependencies first. Given if [`super::RunOptions::explain`] is set.
+    #[serde(skip)]
+    pub links: Vec<Link>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Link {
+    pub target: Arc<str>,
+    /// Its place among the results. A group has none.
+    pub result: Option<usize>,
+    /// The places of its dependencies among the links.
+    pub needs: Vec<usize>,
 }
 
 impl Report {

@@ -15,7 +15,7 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Cancel, Event, Graph, NodeId, NodeResult, Observer, Report, Status, Waiting};
+use super::{Cancel, Event, Graph, Link, NodeId, NodeResult, Observer, Report, Status, Waiting};
 use crate::cache::Cache;
 
 /// DuckDB plans on the calling thread and expects a main thread's stack.
@@ -30,6 +30,10 @@ pub struct RunOptions {
     /// Only say what would run, and why.
     pub dry_run: bool,
     pub force: bool,
+    /// Do only this part of the work.
+    pub shard: Option<super::Shard>,
+    /// Also report why each node ran, and the links between nodes.
+    pub explain: bool,
     pub cancel: Cancel,
 }
 
@@ -47,6 +51,10 @@ pub(super) struct Run<'a> {
     /// Quick retries have not helped one node, so the others do not wait for theirs.
     pub(super) in_outage: AtomicBool,
     pub(super) idle_workers: AtomicIsize,
+    /// When the first stage of the run began.
+    pub(super) began: Instant,
+    /// Results on their way to the shared cache.
+    pub(super) uploads: Mutex<Vec<tokio::task::JoinHandle<anyhow::Result<()>>>>,
     warnings: Mutex<Vec<String>>,
     /// The expected microseconds from a node's start to the end of the run.
     path_lengths: Vec<u64>,
@@ -90,7 +98,7 @@ struct Queue<'s> {
     pools: FxHashMap<String, (usize, BinaryHeap<Ranked>)>,
     workers: usize,
     asleep: FxHashMap<NodeId, Started<'s>>,
-    /// These go ahead of nodes that have not started.
+    /// These go ahead of nodes that have not started, unless those rank higher.
     woken: VecDeque<Started<'s>>,
     /// Woken while a worker still had them.
     woken_early: FxHashSet<NodeId>,
@@ -122,6 +130,8 @@ pub fn run(
         in_outage: AtomicBool::new(false),
         idle_workers: AtomicIsize::new(jobs as isize),
         earlier: earlier.results.into_iter().map(|result| (result.identity, result)).collect(),
+        began: start.checked_sub(earlier.duration).unwrap_or(start),
+        uploads: Mutex::default(),
         warnings: Mutex::new(earlier.warnings),
         path_lengths,
     };
@@ -144,6 +154,11 @@ pub fn run(
     };
     pool.in_place_scope(|scope| workers.supervise(woken, scope));
     drop(workers);
+    for upload in std::mem::take(&mut *run.uploads.lock()) {
+        if let Ok(Ok(Err(error))) = super::block_on(options.cancel.wait(upload)) {
+            run.warn(error.to_string());
+        }
+    }
     if let Err(error) = cache.save() {
         run.warn(format!("cannot write the cache: {error}"));
     }
@@ -155,11 +170,26 @@ pub fn run(
         results,
         warnings: run.warnings.into_inner(),
         interrupted: options.cancel.is_set(),
-        duration: start.elapsed(),
+        duration: run.began.elapsed(),
+        links: if options.explain { links(graph)? } else { Vec::new() },
         ..Report::default()
     };
     report.summarize();
     Ok(report)
+}
+
+fn links(graph: &Graph) -> Result<Vec<Link>, super::Cycle> {
+    let (order, mut results) = (graph.order()?, 0..);
+    let result_of: Vec<_> =
+        graph.nodes().map(|(_, node)| (!node.is_group()).then(|| results.next()).flatten()).collect();
+    let mut place = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(at, id)| place[id.index()] = at);
+    let link = |id: NodeId| {
+        let needed = graph.dependencies(id).filter(|(edge, _)| *edge != super::Edge::After);
+        let needs = needed.map(|(_, needed)| place[needed.index()]).collect();
+        Link { target: graph.node(id).target.clone(), result: result_of[id.index()], needs }
+    };
+    Ok(order.into_iter().map(link).collect())
 }
 
 fn path_lengths(graph: &Graph, cache: &Cache) -> Result<Vec<u64>, super::Cycle> {
@@ -234,7 +264,7 @@ impl<'s> Workers<'s> {
 
     fn work<'w>(&'w self, scope: &rayon::Scope<'w>) {
         let mut queue = self.queue.lock();
-        while let Some(mut started) = queue.woken.pop_front().or_else(|| self.take_ready(&mut queue)) {
+        while let Some(mut started) = self.take_next(&mut queue) {
             self.hire(&mut queue, scope);
             let id = started.id;
             let step = MutexGuard::unlocked(&mut queue, || {
@@ -252,6 +282,16 @@ impl<'s> Workers<'s> {
         if queue.workers == 0 {
             let _ = self.wakes.send(None);
         }
+    }
+
+    fn take_next(&self, queue: &mut Queue<'s>) -> Option<Started<'s>> {
+        let ranks = queue.ready.peek().zip(queue.woken.front());
+        let outranks = ranks.is_some_and(|((rank, _), woken)| *rank > woken.rank);
+        outranks
+            .then(|| self.take_ready(queue))
+            .flatten()
+            .or_else(|| queue.woken.pop_front())
+            .or_else(|| self.take_ready(queue))
     }
 
     fn take_ready(&self, queue: &mut Queue) -> Option<Started<'s>> {

@@ -15,7 +15,7 @@ use super::{
     Context, Edge, Event, Job, Key, Node, NodeId, NodeResult, Outcome, Status, Stop, key::changes,
     schedule::Run,
 };
-use crate::cache::{Claim, Digest, Entry, Output, clear_outputs, now_ms};
+use crate::cache::{Claim, Digest, Entry, Fetched, Output, clear_outputs, now_ms};
 
 /// The pause before each further try of a node whose failure was transient.
 const QUICK_RETRIES: [Duration; 3] =
@@ -92,17 +92,25 @@ impl<'a> Task<'a> {
         {
             return Ok(self.hit(&key, digest, &entry, outcome));
         }
-        let Some(mut claim) = self.claim().await else {
-            return Ok(not_run(
-                node,
-                if options.cancel.is_set() { "interrupted" } else { "stopped after a failure" },
-            ));
+        let mut claim = match self.claim().await {
+            Ok(claim) => claim,
+            Err(stopped) => return Ok(*stopped),
         };
         // Another run may have done the node while this one waited.
         if let Some((entry, outcome)) = self.usable(&key, self.run.cache.get_latest(digest))
             && self.restore(&entry)
         {
             return Ok(self.hit(&key, digest, &entry, outcome));
+        }
+        if self.run.cache.shared.is_some()
+            && Box::pin(self.fetch_shared(&key, digest)).await
+            && let Some((entry, outcome)) = self.usable(&key, self.run.cache.get_latest(digest))
+            && self.restore(&entry)
+        {
+            return Ok(self.hit(&key, digest, &entry, outcome));
+        }
+        if let Some(stopped) = self.stopped() {
+            return Ok(stopped);
         }
         claim.journal(&node.name);
         Box::pin(self.execute(job, &key)).await
@@ -178,7 +186,7 @@ impl<'a> Task<'a> {
         (!self.job?.still_holds(outcome)).then(|| "what it wrote outside the cache is gone".to_owned())
     }
 
-    fn usable(&self, key: &Key, stored: Option<(Entry, Outcome)>) -> Option<(Entry, Outcome)> {
+    pub(super) fn usable(&self, key: &Key, stored: Option<(Entry, Outcome)>) -> Option<(Entry, Outcome)> {
         stored.filter(|stored| self.objection(key, Some(stored)).is_none())
     }
 
@@ -192,16 +200,47 @@ impl<'a> Task<'a> {
         NodeResult { cached: true, token, ..NodeResult::of(self.node, outcome) }
     }
 
-    /// Waits while another run does the node. `None` if this run is stopped first.
-    async fn claim(&self) -> Option<Claim<'a>> {
-        while !self.run.halted.load(Relaxed) && !self.run.options.cancel.is_set() {
+    /// The result of a node that may not start any more.
+    fn stopped(&self) -> Option<NodeResult> {
+        let interrupted = self.run.options.cancel.is_set().then_some("interrupted");
+        let why = interrupted.or(self.run.halted.load(Relaxed).then_some("stopped after a failure"));
+        why.map(|why| not_run(self.node, why))
+    }
+
+    /// Says whether the shared cache had the result, which is then in the local one.
+    async fn fetch_shared(&self, key: &Key<'_>, digest: Digest) -> bool {
+        // What nobody had of a setup they will not have of its tests, and its database is waiting.
+        let follows_a_miss = self.node.policy.leaves_live_state
+            && self.needed().any(|(node, _, it)| node.policy.leaves_live_state && !it.cached);
+        let wanted = !follows_a_miss && self.objection(key, None).is_none();
+        let Some(fetch) = self.run.cache.fetch_shared(digest).filter(|_| wanted) else { return false };
+        let fault = match self.run.options.cancel.wait(fetch).await {
+            Ok(Ok(Fetched::Found(entry))) => match self.run.cache.adopt(digest, &entry, &self.node.outputs) {
+                Ok(()) => return true,
+                Err(error) => format!("cannot use the shared result of {}: {error}", self.node.name),
+            },
+            Ok(Ok(Fetched::Damaged)) => {
+                format!("the shared result of {} is damaged, so it runs again", self.node.name)
+            }
+            Ok(Err(error)) => error.to_string(),
+            Ok(Ok(Fetched::Nothing)) | Err(_) => return false,
+        };
+        self.run.warn(fault);
+        false
+    }
+
+    /// Waits while another run does the node, unless this run is stopped first.
+    async fn claim(&self) -> Result<Claim<'a>, Box<NodeResult>> {
+        loop {
+            if let Some(stopped) = self.stopped() {
+                return Err(Box::new(stopped));
+            }
             match self.run.cache.try_claim(self.node.identity()) {
-                Some(claim) => return Some(claim),
+                Some(claim) => return Ok(claim),
                 // Not on a worker: the other run may be waiting for a node that this one has under way.
                 None => _ = self.run.options.cancel.pause(Duration::from_millis(20)).await,
             }
         }
-        None
     }
 
     fn restore(&self, entry: &Entry) -> bool {
@@ -231,6 +270,11 @@ impl<'a> Task<'a> {
             step_base: key.step_base(),
             reuse_steps: self.objection(key, None).is_none() && node.policy.max_age.is_none(),
             idle_workers: &run.idle_workers,
+        };
+        let ran_because = if run.options.explain {
+            self.why_it_runs(key, run.cache.get(key.digest()).as_ref())
+        } else {
+            Vec::new()
         };
         let start = Instant::now();
         let (mut outcome, mut outputs) = self.attempt(job, &context).await;
@@ -267,6 +311,7 @@ impl<'a> Task<'a> {
                 if outcome.status.is_success() {
                     run.cache.store_outputs(&outputs)?;
                     run.cache.put(digest, created_ms, outputs, &outcome)?;
+                    run.uploads.lock().extend(run.cache.share(digest).map(super::wait::start));
                     run.cache.record_history(
                         node.identity(),
                         digest,
@@ -278,7 +323,14 @@ impl<'a> Task<'a> {
             })();
             stored.unwrap_or_else(|error| run.warn(format!("cannot write the cache: {}", error.kind())));
         }
-        Ok(NodeResult { duration, token, reasons: Vec::from_iter(uncached), ..NodeResult::of(node, outcome) })
+        Ok(NodeResult {
+            started: start - run.began,
+            duration,
+            ran_because,
+            token,
+            reasons: Vec::from_iter(uncached),
+            ..NodeResult::of(node, outcome)
+        })
     }
 
     /// Runs the job once. It has succeeded only if it was not interrupted and made all its outputs.

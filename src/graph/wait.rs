@@ -51,6 +51,13 @@ impl Cancel {
     }
 }
 
+/// Starts `io` on the tokio thread at once.
+pub(super) fn start<T: Send + 'static>(
+    io: impl Future<Output = T> + Send + 'static,
+) -> tokio::task::JoinHandle<T> {
+    REACTOR.spawn(io)
+}
+
 /// Awaits on this thread, for callers outside a run.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     struct Unpark(Thread);

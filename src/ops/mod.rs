@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod eval;
 pub mod features;
 pub mod init;
+pub mod merge;
 mod registry;
 pub mod run;
 pub mod service;

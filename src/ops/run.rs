@@ -49,7 +49,11 @@ pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
         pipeline.plan(call.project, &cache, goal, &built).map(|plan| (pipeline, plan))
     })?;
     loop {
-        let Plan { graph, waits_for } = plan;
+        let Plan { mut graph, waits_for } = plan;
+        if let Some(shard) = call.options.shard.filter(|_| waits_for.is_empty()) {
+            graph.order()?;
+            graph = graph.into_shard(shard);
+        }
         report = graph::run(&graph, &cache, &call.options, call.observer, report)?;
         if !restarted && report.forget_transient() {
             let warning = "a backend did not answer; restarting what failed or was blocked".to_owned();

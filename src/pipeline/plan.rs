@@ -12,7 +12,7 @@ use super::{
     producers::Producers,
 };
 use crate::{
-    cache::Cache,
+    cache::{Cache, pattern::is_within},
     graph::{Edge, Graph, Node, NodeId},
     text,
 };
@@ -238,7 +238,10 @@ impl<'p> Planner<'p> {
             bail!("{fault:#}");
         }
         let mut target = self.resolve(instance)?;
-        if let Some(input) = target.inputs.iter().find(|input| self.producers.owner(input) == Some(index)) {
+        let is_output = |input: &&String| {
+            target.outputs.iter().any(|output| is_within(input, output.trim_end_matches('/')))
+        };
+        if let Some(input) = target.inputs.iter().find(is_output) {
             return Err(anyhow!("{input} is also among its outputs, which are cleared before it runs")
                 .context(AtKey("inputs".into())));
         }

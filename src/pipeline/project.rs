@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::Pipeline;
-use crate::cache::{Cache, Trail, pattern::normalize};
+use crate::cache::{Cache, Shared, Trail, pattern::normalize};
 
 pub const PIPELINES_FOLDER: &str = "pipelines";
 pub const CACHE_FOLDER: &str = "cache";
@@ -32,6 +32,12 @@ pub struct ProjectOptions {
     /// Keep the cache here
     #[arg(long, value_name = "DIR", env = "ROWMAKE_CACHE_DIR", global = true)]
     pub cache_dir: Option<PathBuf>,
+    /// Also use this cache of a team: a folder, or s3://BUCKET/PREFIX
+    #[arg(long, value_name = "PLACE", env = "ROWMAKE_SHARED_CACHE", global = true)]
+    pub shared_cache: Option<String>,
+    /// Take results from the shared cache, and put none in it
+    #[arg(long, env = "ROWMAKE_SHARED_CACHE_READ_ONLY", value_parser = clap::builder::FalseyValueParser::new(), global = true)]
+    pub shared_cache_read_only: bool,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -48,6 +54,8 @@ pub struct Project {
     /// Records what runs look at.
     pub trail: Option<Arc<Trail>>,
     started_in: PathBuf,
+    /// Its address, and whether it is only read.
+    shared_cache: Option<(String, bool)>,
     pipelines: Vec<String>,
     overrides: Vec<(String, String)>,
 }
@@ -68,9 +76,25 @@ impl Project {
                 dirs::cache_dir().context("this user has no cache folder; give --cache-dir")?.join("rowmake")
             }
         };
+        let shared_cache = match options.shared_cache.as_deref().filter(|place| !place.is_empty()) {
+            Some(place) if place.starts_with("s3://") => Some(place.to_owned()),
+            Some(place) if place.contains("://") => {
+                anyhow::bail!("the shared cache must be a folder or s3://BUCKET/PREFIX")
+            }
+            place => place.map(|folder| started_in.join(folder).to_string_lossy().into_owned()),
+        };
+        let shared_cache = shared_cache.map(|address| (address, options.shared_cache_read_only));
         let (exists, overrides) = (found.is_some(), options.overrides.clone());
-        let mut project =
-            Project { root, exists, cache_folder, trail: None, started_in, pipelines: Vec::new(), overrides };
+        let mut project = Project {
+            root,
+            exists,
+            cache_folder,
+            trail: None,
+            shared_cache,
+            started_in,
+            pipelines: Vec::new(),
+            overrides,
+        };
         project.pipelines = options.pipelines.iter().map(|path| project.locate(path)).collect();
         Ok(project)
     }
@@ -99,6 +123,8 @@ impl Project {
     pub fn open_cache(&self, read_only: bool) -> Cache {
         let mut cache = Cache::open(&self.cache_folder, &self.root, read_only);
         cache.files.trail = self.trail.clone();
+        cache.shared =
+            self.shared_cache.clone().map(|(address, read_only)| Arc::new(Shared::new(address, read_only)));
         cache
     }
 

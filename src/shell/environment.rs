@@ -14,14 +14,17 @@ use crate::{
 const INHERITED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
 const FIXED: [(&str, &str); 2] = [("TZ", "UTC"), ("LANG", "C.UTF-8")];
 
+/// The epoch of the files in which a program was looked for, and where it was.
+type Lookup = (u64, Option<Arc<str>>);
+
 #[derive(Default)]
 pub struct Environment {
     /// `None` is a variable that is declared but not set.
     declared: BTreeMap<String, Option<OsString>>,
     /// Whether this process's own variables are out of sight.
     is_sealed: bool,
-    /// Thousands of commands name the same few programs. Each answer holds for one epoch of the files.
-    programs: RwLock<FxHashMap<String, (u64, Option<Arc<str>>)>>,
+    /// Thousands of commands name the same few programs.
+    programs: RwLock<FxHashMap<String, Lookup>>,
 }
 
 impl Environment {

@@ -1,5 +1,7 @@
 //! The programs that a script plainly starts, so that upgrading one reruns the task undeclared.
 
+use memchr::{memchr_iter, memchr3_iter};
+
 /// The word after one of these is a command too.
 const PREFIXES: [&str; 13] =
     ["if", "then", "else", "elif", "do", "while", "until", "!", "{", "exec", "env", "time", "xargs"];
@@ -10,12 +12,13 @@ const INTERPRETERS: [&str; 10] =
 /// A word too many does no harm: it names no file, or adds one to the key.
 pub(super) fn named_in(script: &str) -> Vec<std::borrow::Cow<'_, str>> {
     let mut programs = Vec::new();
-    let ends = script
-        .bytes()
-        .enumerate()
-        .filter(|(_, byte)| matches!(byte, b'\n' | b';' | b'|' | b'&' | b'(' | b')' | b'`'));
+    let bytes = script.as_bytes();
+    let mut ends: Vec<usize> =
+        memchr3_iter(b'\n', b';', b'|', bytes).chain(memchr3_iter(b'&', b'(', b')', bytes)).collect();
+    ends.extend(memchr_iter(b'`', bytes));
+    ends.sort_unstable();
     let mut start = 0;
-    for end in ends.map(|(at, _)| at).chain([script.len()]) {
+    for end in ends.into_iter().chain([script.len()]) {
         let command = &script[std::mem::replace(&mut start, end + 1)..end];
         let words = command.split_ascii_whitespace().map(|word| word.trim_matches(['"', '\'']));
         let mut words = words.skip_while(|word| PREFIXES.contains(word) || word.contains('='));

@@ -21,8 +21,9 @@ enum Part {
 }
 
 pub(super) fn detect(path: &str, text: &str) -> Dialect {
-    let mut opening = text.lines().take_while(|line| line.trim().is_empty() || line.starts_with('#'));
-    if opening.any(|line| line.starts_with("# name:")) {
+    // Further down, such a header is only a trace of where another project took the file from.
+    let is_header = |line: &str| line.starts_with("# name:") || line.starts_with("# group:");
+    if text.trim_start().lines().take_while(|line| line.starts_with('#')).any(is_header) {
         return Dialect::Duckdb;
     }
     let (mut marks, mut part) = (Marks::default(), Part::Between);
@@ -66,7 +67,7 @@ impl Marks {
     fn header(&mut self, line: &str) -> Part {
         if line.starts_with('#') {
             self.snippet |= annotation(line).is_some();
-            self.duckdb |= line.starts_with("# group:");
+            self.not_sqlite |= line.starts_with("# group:");
             return Part::Between;
         }
         let words: Vec<&str> = line.split_ascii_whitespace().collect();

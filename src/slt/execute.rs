@@ -126,7 +126,7 @@ impl<'r> Runner<'r> {
     fn fail(&mut self, record: &Record, source: &str, mismatch: Mismatch) {
         self.tally.checks.failed += 1;
         if let Some(blessings) = &self.setup.blessings {
-            blessings.propose(record, mismatch.rewrite);
+            blessings.propose(record, *mismatch.rewrite);
         }
         let file = &*record.source.path;
         // A record in a loop is shown for its first failing iteration.

@@ -99,7 +99,7 @@ fn compare(
 
 /// The format has no way to write a line break, or a tab, but a pattern.
 fn spell(cell: &str, row_wise: bool) -> String {
-    if !cell.contains(['\n', '\r']) && !(row_wise && cell.contains('\t')) {
+    if !cell.contains(|letter| matches!(letter, '\n' | '\r') || (row_wise && letter == '\t')) {
         return cell.to_owned();
     }
     format!("<REGEX>:{}", regex::escape(cell).replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t"))

@@ -28,19 +28,14 @@ pub(super) struct Mismatch {
     /// The record did not do what the file assumes, as opposed to returning something else.
     pub(super) derails: bool,
     /// What would make the record pass. Empty if no expectation is to blame.
-    pub(super) rewrite: Rewrite,
+    pub(super) rewrite: Box<Rewrite>,
 }
 
 type Verdict = Result<(), Mismatch>;
 
 impl Mismatch {
     pub(super) fn new(message: impl Into<String>, detail: impl Into<String>) -> Mismatch {
-        Mismatch {
-            message: message.into(),
-            detail: detail.into(),
-            derails: false,
-            rewrite: Rewrite::default(),
-        }
+        Mismatch { message: message.into(), detail: detail.into(), derails: false, rewrite: Box::default() }
     }
 
     pub(super) fn derailing(message: impl Into<String>, detail: impl Into<String>) -> Mismatch {
@@ -59,7 +54,7 @@ impl Mismatch {
     }
 
     fn fixed_by(self, rewrite: Rewrite) -> Mismatch {
-        Mismatch { rewrite, ..self }
+        Mismatch { rewrite: Box::new(rewrite), ..self }
     }
 }
 

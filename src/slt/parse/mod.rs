@@ -154,7 +154,8 @@ impl<'n> Parser<'n> {
         let action = match words[..] {
             [] => return Ok(()),
             [word, ..] if word != "mode" && !self.skipping.is_empty() => {
-                return Ok(self.skip_in_mode(word, lines));
+                self.skip_in_mode(word, lines);
+                return Ok(());
             }
             [kind @ ("skipif" | "onlyif"), ref rest @ ..] => return self.condition(kind, rest, lines),
             ["include", path] if matches!(self.dialect, Dialect::Duckdb | Dialect::Rs) => {
