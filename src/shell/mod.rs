@@ -10,7 +10,7 @@ use anyhow::Result;
 
 pub use self::{
     environment::Environment,
-    process::{Finished, execute},
+    process::{Finished, execute, gated},
 };
 use crate::{
     cache::pattern::normalize,
@@ -62,9 +62,9 @@ impl Job for Command {
     }
 
     fn run(&self, context: &Context) -> Result<Outcome> {
-        let mut command = std::process::Command::new("/bin/sh");
         // With -e, a failing line fails the task even if a later one would succeed.
-        command.args(["-ec", &self.script]).env_clear();
+        let mut command = gated("/bin/sh", "-ec", &self.script);
+        command.env_clear();
         self.environment.apply(&mut command);
         if let Some(folder) = &self.folder {
             command.current_dir(folder);

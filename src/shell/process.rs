@@ -27,17 +27,26 @@ pub struct Finished {
     pub errors: String,
 }
 
+/// A command for [`execute`]. It starts its script only once the guardian knows of it.
+pub fn gated(shell: &str, flags: &str, script: &str) -> Command {
+    let mut command = Command::new(shell);
+    command.args([flags, &format!("read -r _ || exit; exec </dev/null; {script}")]);
+    command
+}
+
 pub fn execute(mut command: Command, errors_apart: bool, context: &Context) -> anyhow::Result<Finished> {
     // Files, not pipes: a pipe would stay open for as long as any daemon that the command starts.
     let output = tempfile::tempfile().context("cannot make a file for the command's output")?;
     let errors = if errors_apart { tempfile::tempfile()? } else { output.try_clone()? };
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(errors.try_clone()?).process_group(0);
+    command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(errors.try_clone()?).process_group(0);
     let mut child = command.spawn().with_context(|| match command.get_current_dir() {
         Some(folder) => format!("cannot start the command in {}", folder.display()),
         None => "cannot start the command".to_owned(),
     })?;
     let group = child.id() as i32;
     guard(|groups| groups.push(group));
+    // A shell that has already ended, at a syntax error, says so in its status.
+    let _ = child.stdin.take().map(|mut gate| gate.write_all(b"\n"));
     let asked = OnceLock::new();
     let watch = context.watch(Arc::new(move || match asked.get() {
         None => signal(group, asked.set(Instant::now()).map_or(libc::SIGKILL, |()| libc::SIGTERM)),

@@ -1,6 +1,6 @@
 //! Running records against a database.
 
-use std::{collections::BTreeMap, fs, io, path::Path, process::Command, sync::Arc};
+use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc};
 
 use anyhow::{Context as _, Result, bail};
 use parking_lot::Mutex;
@@ -243,8 +243,7 @@ impl<'r> Runner<'r> {
             shell.command.clone()
         };
         let mismatch = self.with_retries(shell.retry, |runner| {
-            let mut command = Command::new("bash");
-            command.args(["-c", &script]);
+            let mut command = shell::gated("bash", "-c", &script);
             // A test that is cached may see only the variables that are in its key.
             if runner.setup.vouched() {
                 command.env_clear();
