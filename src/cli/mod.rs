@@ -119,6 +119,11 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         command.is_none() || run.targets.is_empty(),
         "give targets or a command; `rowmake run` takes any name as a target"
     );
+    let serves = matches!(command, Some(Command::Serve(_) | Command::Mcp(_) | Command::Ask(_)));
+    anyhow::ensure!(
+        !(serves && (flags.dry_run || flags.check)),
+        "this command has no dry run; without --allow-writes it changes nothing"
+    );
     let session = Session::new(&project, flags)?;
     match command.unwrap_or(Command::Run(run)) {
         Command::Run(operation) => session.perform(operation),
