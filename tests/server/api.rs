@@ -102,7 +102,7 @@ fn tests_come_from_the_corpus_or_from_the_request() {
     let sandbox = Sandbox::with_pipeline("backends: {second: {kind: duckdb}}");
     let server = Server::start(&sandbox, &[]);
     let corpus =
-        server.post("/sltest", json!({"where": "NAME LIKE '%cells%#%'", "halt_on_fail": false})).ok();
+        server.post("/sltest", json!({"where": "NAME LIKE '%array%#%'", "halt_on_fail": false})).ok();
     assert!(corpus["summary"]["ran"].as_u64() > Some(0) && corpus["summary"]["failed"] == 0, "{corpus}");
     let test =
         |expected: &str| inline(&format!("query A:I,B:I\nSELECT A := 1, B := A + 1;\n----\n1\t{expected}\n"));

@@ -107,14 +107,13 @@ fn reads_go_on_while_slow_queries_take_every_turn() {
     let slow: Vec<_> = (0..4).map(|_| start("SELECT sum(hash(range)) FROM range(1e15::BIGINT)")).collect();
     let quick = || server.posting("/query", &json!({"query": "RETURN F := 1;"}));
     let patience = std::time::Duration::from_millis(500);
-    eventually("every turn is taken", || super::wait(async_send(quick().timeout(patience))).is_err());
+    eventually("every turn is taken", || {
+        let request = quick().timeout(patience);
+        super::wait(async move { request.send().await }).is_err()
+    });
     (0..50).for_each(|_| assert_eq!(counts(&server, &["C-4471".into()]), json!([7])));
     assert!(slow.iter().all(|query| !query.is_finished()));
     // Their clients hang up, which frees the turns.
     slow.iter().for_each(|query| query.abort());
     send(quick()).is(200);
-}
-
-async fn async_send(request: reqwest::RequestBuilder) -> reqwest::Result<reqwest::Response> {
-    request.send().await
 }

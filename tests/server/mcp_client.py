@@ -3,8 +3,8 @@
 import asyncio
 import sys
 
-from mcp import ClientSession, StdioServerParameters
-from mcp.client.stdio import stdio_client
+from mcp.client.session import ClientSession
+from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 
@@ -17,11 +17,15 @@ async def check(name, transport):
         found = await session.call_tool("resolve_card", {"card_id": "C-4471"})
         assert found.content[0].text == "C-4471 is owned by CU-8842"
         assert (await session.call_tool("resolve_card", {})).is_error
-        rows = await session.call_tool("query", {"query": "RETURN F := 1;", "structured": True})
+        rows = await session.call_tool(
+            "query", {"query": "RETURN F := 1;", "structured": True}
+        )
         assert rows.structured_content["dataframe"] == [{"F": 1}]
     print(name, "works")
 
 
 binary, url = sys.argv[1:]
-asyncio.run(check("stdio", stdio_client(StdioServerParameters(command=binary, args=["mcp"]))))
+asyncio.run(
+    check("stdio", stdio_client(StdioServerParameters(command=binary, args=["mcp"])))
+)
 asyncio.run(check("http", streamable_http_client(url)))

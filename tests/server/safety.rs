@@ -74,6 +74,7 @@ fn writes_are_refused_unless_allowed() {
     server.post("/sltest", inline("statement ok\nFROM 'made.csv'")).is(200).says("FAIL");
     assert!(!sandbox.exists("made.csv") && !sandbox.exists(".rowmake/catalog.json"));
 
+    sandbox.run(&["mcp", "--allow-writes", "-n", "call", "run"]).exits(2).says("no dry run");
     sandbox.run(&["mcp", "tools"]).exits(0).says("resolve_card").never_says("push_").never_says("trigger_");
     sandbox.run(&["mcp", "call", "push_swipe", r#"{"card_id": "C-1"}"#]).exits(1).says("--allow-writes");
 }
@@ -223,4 +224,31 @@ targets:
     sandbox.write("pipelines/more.yaml", "serve: {query_timeout: '{{ env.API_KEY }}'}");
     server.post("/admin/reload", Json::Object(Default::default())).is(409).never_says(PRIVATE);
     server.stop().says("[secret]").never_says(PRIVATE);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_backend_with_no_sandbox_is_offered_only_when_named() {
+    let mut sandbox = Sandbox::with_pipeline("backends: {pg: {kind: postgres, url: '{{ env.PG_URL }}'}}");
+    sandbox.set("PG_URL", &std::env::var("PG_URL").unwrap());
+    let server = Server::start(&sandbox, &["--direct-sql"]);
+    let sql = |text: &str| {
+        server.post("/direct_sql_query", json!({"query": text, "backend": "pg", "structured": true}))
+    };
+    sql("SELECT 1").is(403).says("serve: {backends: [pg]}");
+    server.post("/sltest", json!({"backend": "pg"})).is(403);
+    assert_eq!(server.get("/capabilities").ok()["backends"], json!(["duckdb"]));
+
+    sandbox.write("pipelines/serve.yaml", "serve: {backends: [pg]}");
+    let own = |text: &str| sandbox.run(&["sql", "--backend", "pg", text]);
+    let table = format!("served_{}", std::process::id());
+    own(&format!("CREATE TABLE {table} AS SELECT 1 AS n")).exits(0);
+    let read = |table: &str| sql(&format!("SELECT n FROM {table}")).ok()["dataframe"].take();
+    let before = read(&table);
+    sql("CREATE TABLE scratched AS SELECT 2 AS n").ok();
+    let found = json!([before, read(&table), read("scratched")]);
+    own(&format!("DROP TABLE {table}")).exits(0);
+    assert_eq!(found, json!([[{"n": 1}], [{"n": 1}], [{"n": 2}]]));
+    own("SELECT n FROM scratched").exits(1);
+    server.stop();
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Definitions, Fault, Request, scratch::Place};
 use crate::{
-    backend::{Backend, Connection, Effects},
+    backend::{Backend, Connection, Database, Effects},
     featureql::{self, Session},
     features::listed,
     graph::Status,
@@ -62,20 +62,32 @@ impl Request<'_> {
         Ok(Session::private(catalog, stored.dialect()).with_docs(Arc::new(BuiltInDocs)).read_only())
     }
 
-    fn connected<T>(
+    fn connected<R: Reply>(
         &self,
         place: &Place,
         writes: bool,
-        work: impl FnOnce(&mut dyn Connection) -> T,
-    ) -> Result<T> {
+        mut work: impl FnMut(&mut dyn Connection) -> R,
+    ) -> Result<R> {
         let cancel = &self.call.options.cancel;
-        let database = self.service.scratches.database(place, writes, cancel);
-        let database = database.map_err(|error| Fault::unavailable(format!("{error:#}")))?;
-        let mut connection = database.connect()?;
-        let watch = cancel.watch(Some(place.sandbox.timeout), connection.interrupter());
-        let result = work(&mut *connection);
-        watch.check()?;
-        Ok(result)
+        let unavailable = |error: anyhow::Error| Fault::unavailable(format!("{error:#}"));
+        let mut on = |database: Arc<dyn Database>| {
+            let mut connection = database.connect().map_err(|error| unavailable(error.into()))?;
+            let watch = cancel.watch(Some(place.sandbox.timeout), connection.interrupter());
+            let reply = work(&mut *connection);
+            watch.check()?;
+            anyhow::Ok(reply)
+        };
+        let own = || place.open(true).map_err(unavailable);
+        let Some(scratch) = self.service.scratches.database(place, writes, cancel).map_err(unavailable)?
+        else {
+            return on(own()?);
+        };
+        let reply = on(scratch)?;
+        // A server's private database starts without the tables of its own, which must stay within reach.
+        if reply.succeeded() || writes || place.backend.server().is_none() {
+            return Ok(reply);
+        }
+        Ok(Some(on(own()?)?).filter(R::succeeded).unwrap_or(reply))
     }
 
     /// Only DuckDB stops at the limit by itself.

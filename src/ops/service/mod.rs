@@ -277,14 +277,15 @@ impl Service {
             debugged.map(|arguments| self.write_debug_log(&request, arguments, reply.json()?)).transpose()?;
 
         let (form, succeeded) = (if structured { Form::Json } else { form }, reply.succeeded());
+        let is_data = entry.is_data && succeeded;
         if form == Form::Text {
             let mut body = reply.text() + &log.map(|path| format!("debug log: {path}\n")).unwrap_or_default();
-            if !entry.is_data {
+            if !is_data {
                 secrets.hide(&mut body);
             }
             return Ok(Answer { body, form, succeeded });
         }
-        if entry.is_data && !entry.prefers_text && log.is_none() {
+        if is_data && !entry.prefers_text && log.is_none() {
             return Ok(Answer { body: reply.json_text()?, form, succeeded });
         }
         let mut json = reply.json()?;
@@ -298,7 +299,7 @@ impl Service {
                 fields.entry("errors").or_insert(json!([]));
             }
         }
-        if !entry.is_data {
+        if !is_data {
             secrets.hide_in(&mut json);
         }
         Ok(Answer { body: json.to_string(), form, succeeded })

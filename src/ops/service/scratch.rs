@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Stamp, stamp};
 use crate::{
-    backend::{Backend, Database, OpenOptions, Sandbox},
+    backend::{Backend, Database, OpenOptions, Sandbox, Storage},
     featureql::{Catalog, Session, dialect_for},
     graph::Cancel,
     slt::SetupSnippet,
@@ -24,14 +24,16 @@ pub(super) struct Place {
 }
 
 impl Place {
-    fn open(&self, only_reads: bool) -> Result<Arc<dyn Database>> {
+    /// For reading, the backend's own database; for writing, a private one.
+    pub fn open(&self, only_reads: bool) -> Result<Arc<dyn Database>> {
         // One core is left for online reads.
         let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
         let settings = (self.backend.kind() == "duckdb").then(|| ("threads".to_owned(), threads.to_string()));
+        let storage = if only_reads { Storage::Live } else { Storage::Seeded };
         let (settings, sandbox) = (Vec::from_iter(settings), Some(self.sandbox.clone()));
         Ok(self
             .backend
-            .open(&OpenOptions { only_reads, settings, sandbox, ..OpenOptions::default() })?
+            .open(&OpenOptions { only_reads, storage, settings, sandbox, ..OpenOptions::default() })?
             .into())
     }
 
@@ -98,15 +100,16 @@ impl Scratches {
         self.0.lock().entry(backend.to_owned()).or_default().clone()
     }
 
-    /// Until something is written there is no copy, and the backend's file is open only while it is read.
-    pub fn database(&self, place: &Place, writes: bool, cancel: &Cancel) -> Result<Arc<dyn Database>> {
+    /// There is none until something is written, so a backend's file is open only while it is read.
+    pub fn database(
+        &self,
+        place: &Place,
+        writes: bool,
+        cancel: &Cancel,
+    ) -> Result<Option<Arc<dyn Database>>> {
         let scratch = self.of(&place.name);
         let mut scratch = scratch.lock();
-        if writes || scratch.database.is_some() {
-            return scratch.database(place, cancel);
-        }
-        drop(scratch);
-        place.open(true)
+        (writes || scratch.database.is_some()).then(|| scratch.database(place, cancel)).transpose()
     }
 
     /// The stored features, with those that tests' setup has created on top.
