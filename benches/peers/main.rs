@@ -5,6 +5,7 @@ mod featureql;
 mod features;
 mod graph;
 mod measure;
+mod postgres;
 mod server;
 mod slt;
 
@@ -15,6 +16,7 @@ type Benchmark = (&'static str, fn() -> Result<()>);
 const BENCHMARKS: &[Benchmark] = &[
     ("graph", graph::beside_ninja),
     ("server", server::beside_feast_serve),
+    ("postgres", postgres::beside_sqllogictest_bin),
     ("slt-rerun", slt::unchanged_rerun),
     ("slt-cold", slt::beside_the_crate),
     ("eval-inspect", eval::beside_inspect),

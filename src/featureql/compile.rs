@@ -1,7 +1,7 @@
 //! One statement to SQL.
 
 use super::{
-    Catalog, Dialect, Docs, Error, Feature, Read, Span, Type,
+    Catalog, Dialect, Docs, Error, Feature, Lack, Read, Span, Type,
     catalog::Change,
     check::Checker,
     dag::Select,
@@ -87,6 +87,15 @@ impl Compiler<'_, '_> {
                 for (sql, query) in parts {
                     translation.sql.extend([&self.text[sql.start..sql.end], "(\n"]);
                     self.query(translation, query, catalog)?;
+                    if let Some(OutputColumn { ty, .. }) =
+                        translation.columns.iter().find(|it| !self.dialect.is_native(&it.ty))
+                    {
+                        return Err(Fault::lack(
+                            query.span,
+                            self.dialect.name(),
+                            Lack(format!("{ty} to hand to SQL")),
+                        ));
+                    }
                     translation.sql += "\n)";
                 }
                 translation.sql =

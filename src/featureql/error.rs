@@ -48,6 +48,8 @@ pub mod code {
     pub const READ_ONLY: &str = "UE/READ-ONLY";
     /// The backend's dialect has no translation for something.
     pub const UNSUPPORTED: &str = "UE/UNSUPPORTED";
+    /// The engine gave no answer.
+    pub const BACKEND: &str = "SE/BACKEND";
     pub const CATALOG: &str = "SE/CATALOG";
     pub const UNUSED_FEATURE: &str = "UW/UNUSED-FEATURE";
     pub const UNUSED_BINDING: &str = "UW/UNUSED-BINDING";
@@ -68,6 +70,15 @@ pub(super) type Checked<T> = Result<T, Fault>;
 impl Fault {
     pub fn new(code: &'static str, span: Span, message: impl Into<String>, hint: impl Into<String>) -> Fault {
         Fault { code, message: message.into(), hint: hint.into(), span }
+    }
+
+    pub fn lack(span: Span, engine: &str, super::Lack(what): super::Lack) -> Fault {
+        Fault::new(
+            code::UNSUPPORTED,
+            span,
+            format!("{engine} has no {what}"),
+            "write it another way, or use another backend",
+        )
     }
 
     pub fn past_limit(span: Span, limit: usize, what: &str) -> Fault {

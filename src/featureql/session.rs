@@ -19,7 +19,7 @@ use super::{
     },
 };
 use crate::{
-    backend::{Connection, EngineError},
+    backend::{Connection, Delivery, EngineError, reshaped},
     rows::{Column, DataType, Shape, Table, Value},
     text::count,
 };
@@ -139,6 +139,7 @@ impl Session {
         let Some(changes) = &translation.changes else {
             return connection
                 .query(&translation.sql)
+                .map(|table| reshaped(table, &|rows| self.reshape(translation, rows)))
                 .map_err(|error| self.explain(&error, text, translation, connection));
         };
         let column = |name: &str| Column {
@@ -148,6 +149,15 @@ impl Session {
         };
         let rows = changes.iter().map(|change| change.iter().cloned().map(Value::Text).collect()).collect();
         Ok(Table { columns: CHANGE_COLUMNS.map(column).to_vec(), rows, shape: Shape::Rows })
+    }
+
+    /// Part of the result of a translation's SQL, with FeatureQL's names and values whatever the engine.
+    pub fn reshape(&self, translation: &Translation, delivery: Delivery) -> Delivery {
+        if translation.columns.is_empty() {
+            delivery
+        } else {
+            self.dialect.reshape(delivery, &translation.columns)
+        }
     }
 
     fn apply(
@@ -227,6 +237,12 @@ impl Session {
         connection: &mut dyn Connection,
     ) -> Error {
         let said = first_line(error);
+        if let Some(lack) = self.dialect.lack_in(error) {
+            return Fault::lack(translation.span, self.dialect.name(), lack).locate(text);
+        }
+        if error.is_fault() {
+            return Error::new(code::BACKEND, said, "check that the backend is up, and try again");
+        }
         let repeated = |read: &Read| {
             let (_, key) = error.message.split_once(&format!("{DUPLICATE_KEY}{}: ", read.feature))?;
             let message = format!(

@@ -74,6 +74,8 @@ pub struct Policy {
     pub leaves_live_state: bool,
     /// The variables that the definition was rendered from. They are in no key, but `why` can name them.
     pub notes: Vec<(String, String)>,
+    /// Where a test runs, for reports that compare backends.
+    pub backend: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone)]

@@ -124,6 +124,7 @@ pub struct NodeResult {
     pub target: Arc<str>,
     pub file: Option<Arc<str>>,
     pub line: Option<usize>,
+    pub backend: Option<Arc<str>>,
     pub outcome: Outcome,
     pub cached: bool,
     /// Since the run began.
@@ -149,6 +150,7 @@ impl NodeResult {
             target: node.target.clone(),
             file: node.file.clone(),
             line: node.line,
+            backend: node.policy.backend.clone(),
             outcome,
             cached: false,
             started: Duration::ZERO,

@@ -154,14 +154,17 @@ impl<'a> Task<'a> {
         if self.node.policy.never_cache {
             key.unknowable("its target has `cache: false`");
         }
+        let mut uncached = None;
         for (dependency, _, settled) in self.needed() {
             match settled.token {
                 Some(token) => key.dependency(&dependency.id, token),
                 None if settled.is_pending() => {}
-                None => key.unknowable(format!("it depends on {}, which is not cached", dependency.name)),
+                None => _ = uncached.get_or_insert(&dependency.name),
             }
         }
         self.job.map_or(Ok(()), |job| job.describe(&mut key))?;
+        // A reason of its own comes first, since that is what the user has to mend.
+        uncached.inspect(|name| key.unknowable(format!("it depends on {name}, which is not cached")));
         Ok(key)
     }
 

@@ -15,7 +15,7 @@ use crate::{
         self, ATTEMPT_SUFFIX, Campaign, Comparison, REFERENCE, Summary,
         import::{self, Destination, Imported},
     },
-    graph::{Forecast, Policy, Report},
+    graph::{Event, Forecast, Policy, Report},
     llm::Budget,
     pipeline::{Goal, Planner},
     text::count,
@@ -212,7 +212,7 @@ impl Operation for Compare {
 
 impl Reply for Comparison {}
 
-/// Remove the scratch databases that killed runs left behind
+/// Remove the scratch databases that killed runs left behind, here and on the backends
 #[derive(Debug, Clone, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct Reconcile {}
@@ -220,6 +220,8 @@ pub struct Reconcile {}
 #[derive(Debug, Serialize)]
 pub struct Reconciled {
     pub removed: Vec<String>,
+    /// The backends that could not be cleaned, each with why.
+    pub unreached: Vec<String>,
     pub dry_run: bool,
 }
 
@@ -230,21 +232,39 @@ impl Operation for Reconcile {
 
     fn call(self, call: &Call) -> Result<Reconciled> {
         let dead = eval::reconcile(&call.project.data_folder(), call.options.dry_run)?;
-        let removed = dead.iter().map(|path| call.project.locate(&path.to_string_lossy())).collect();
-        Ok(Reconciled { removed, dry_run: call.options.dry_run })
+        let mut removed: Vec<_> =
+            dead.iter().map(|path| call.project.locate(&path.to_string_lossy())).collect();
+        let (pipeline, mut unreached) = (call.project.pipeline(&call.project.open_cache(true))?, Vec::new());
+        for name in pipeline.backend_names()? {
+            // One that cannot be defined here, for want of a variable, is not one that runs here use.
+            let backend = pipeline.backend(Some(&name));
+            let backend = backend.inspect_err(|error| (call.observer)(Event::Warning(&format!("{error:#}"))));
+            match backend.ok().and_then(|it| Some(it.server()?.reconcile(call.options.dry_run))) {
+                Some(Ok(databases)) => {
+                    removed.extend(databases.iter().map(|database| format!("{name}: {database}")))
+                }
+                Some(Err(error)) => unreached.push(format!("{name}: {error}")),
+                None => {}
+            }
+        }
+        Ok(Reconciled { removed, unreached, dry_run: call.options.dry_run })
     }
 }
 
-impl Reply for Reconciled {}
+impl Reply for Reconciled {
+    fn succeeded(&self) -> bool {
+        self.unreached.is_empty()
+    }
+}
 
 impl fmt::Display for Reconciled {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.removed.iter().try_for_each(|path| writeln!(out, "{path}"))?;
+        self.removed.iter().chain(&self.unreached).try_for_each(|path| writeln!(out, "{path}"))?;
         writeln!(
             out,
             "{} {}",
             if self.dry_run { "would remove" } else { "removed" },
-            count(self.removed.len(), "leftover folder")
+            count(self.removed.len(), "leftover")
         )
     }
 }

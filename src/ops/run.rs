@@ -14,6 +14,7 @@ use super::{Call, Operation, Reply};
 use crate::{
     graph::{self, Forecast, NodeResult, Report, RunOptions, Status},
     pipeline::{Goal, Plan},
+    report::matrix::Matrix,
     text::count,
 };
 
@@ -90,11 +91,13 @@ pub struct RunReply {
     /// `path:line` of each expectation that `--bless` rewrote.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blessed: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matrix: Option<Matrix>,
 }
 
 impl From<Report> for RunReply {
     fn from(report: Report) -> RunReply {
-        RunReply { report, blessed: Vec::new() }
+        RunReply { matrix: Matrix::of(&report), report, blessed: Vec::new() }
     }
 }
 
@@ -107,6 +110,7 @@ impl Reply for RunReply {
 impl fmt::Display for RunReply {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.blessed.iter().try_for_each(|place| writeln!(out, "blessed {place}"))?;
+        self.matrix.iter().try_for_each(|matrix| write!(out, "{matrix}"))?;
         write_report(&self.report, out)
     }
 }

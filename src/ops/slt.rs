@@ -28,7 +28,7 @@ pub struct Slt {
     /// Files, folders or globs; with none, the built-in corpus
     #[arg(value_name = "PATH")]
     pub paths: Vec<String>,
-    /// A backend of the pipeline [default: duckdb]
+    /// A backend of the pipeline, or several with commas between them [default: duckdb]
     #[arg(long)]
     pub backend: Option<String>,
     /// Read every file in this dialect instead of detecting it
@@ -125,7 +125,7 @@ impl Slt {
             }
             let known = reply.blessed.clone();
             reply.blessed.extend(changed.into_iter().filter(|place| !known.contains(place)));
-            reply.report = build(call, &Goal::Tests(&tests))?;
+            reply = RunReply { blessed: reply.blessed, ..build(call, &Goal::Tests(&tests))?.into() };
         }
         Ok(reply)
     }

@@ -50,7 +50,7 @@ pub struct Target {
 }
 
 /// Test files to run, from an `slt` target or from the command line.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tests<'t> {
     pub target: Arc<str>,
     pub patterns: Vec<String>,
@@ -266,6 +266,7 @@ impl Planner<'_> {
         let Some(engine) = self.engine(tests.backend.as_deref())?.filter(|_| readable) else {
             return Ok(Vec::new());
         };
+        let backend = Some(engine.name.as_str().into());
         let common: Vec<String> = [&tests.patterns[..], &tests.inputs, &engine.files()].concat();
         let setup = Setup {
             engine,
@@ -287,7 +288,7 @@ impl Planner<'_> {
         );
         let timeout =
             tests.policy.timeout.or(Some(slt::DEFAULT_TIMEOUT)).filter(|timeout| *timeout != Duration::ZERO);
-        let policy = Policy { timeout, keep_going: !tests.halt_on_fail, ..tests.policy.clone() };
+        let policy = Policy { timeout, backend, keep_going: !tests.halt_on_fail, ..tests.policy.clone() };
         let folders = self.folders_to_search(&tests.patterns);
         let added = suite
             .add_to(&mut self.graph, &selected, &folders, &tests.target, &policy, self.cache)

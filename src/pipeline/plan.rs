@@ -85,6 +85,16 @@ impl Pipeline {
             Goal::Targets(names) => names
                 .iter()
                 .try_for_each(|name| planner.find(name, true).map(|range| planner.need_all(range)))?,
+            Goal::Tests(tests @ Tests { backend: Some(names), guest: None, .. }) if names.contains(',') => {
+                for name in names.split(',').map(str::trim).collect::<indexmap::IndexSet<_>>() {
+                    let target = format!("{}[backend={name}]", tests.target).into();
+                    planner.add_tests(&Tests {
+                        target,
+                        backend: Some(name.to_owned()),
+                        ..Tests::clone(tests)
+                    })?;
+                }
+            }
             Goal::Tests(tests) => drop(planner.add_tests(tests)?),
             Goal::Nodes(add) => add(&mut planner)?,
         }

@@ -2,4 +2,5 @@
 
 pub mod html;
 pub mod junit;
+pub mod matrix;
 pub mod progress;

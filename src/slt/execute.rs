@@ -206,15 +206,14 @@ impl<'r> Runner<'r> {
             }
             let error = answer.as_ref().err().map_or("", |error| &error.message);
             let ignored = state.ignored_errors.iter().find(|text| error.contains(*text)).cloned();
-            let lacks = answer
-                .as_ref()
-                .err()
-                .filter(|it| it.cause == Cause::Unsupported && sql.language != Language::Sql);
-            let lacks = lacks.map(|error| error.message.clone());
+            let lacks = answer.as_ref().err().filter(|error| error.cause == Cause::Unsupported);
+            let lacks =
+                lacks.filter(|_| state.scope.dialect == Dialect::Snippet).map(|it| it.message.clone());
             let mismatch = check::judge(sql, answer, state).err();
-            let names_the_error =
-                matches!(&sql.expect, Expect::Error { text, .. } if !matches!(text, ErrorText::Any));
-            if let Some(reason) = lacks.filter(|_| mismatch.is_some() || !names_the_error) {
+            // A lack of FeatureQL's is not the error that a bare `statement error` means.
+            let passes_by_luck = sql.language != Language::Sql
+                && matches!(sql.expect, Expect::Error { text: ErrorText::Any, .. });
+            if let Some(reason) = lacks.filter(|_| mismatch.is_some() || passes_by_luck) {
                 runner.unmet(reason);
             }
             if let Some(text) = ignored.filter(|_| mismatch.is_some()) {

@@ -1,6 +1,9 @@
 //! The engines behind a network. PostgreSQL and Trino are real servers, which `.ci/services` starts.
 
+mod bigquery;
+mod differential;
 mod postgres;
+mod trino;
 
 use crate::harness::Sandbox;
 
@@ -55,4 +58,39 @@ fn project(backend: &str) -> Sandbox {
 #[track_caller]
 fn rows(sandbox: &Sandbox, backend: &str, sql: &str) -> String {
     sandbox.json(&["sql", "--backend", backend, sql])["dataframe"].to_string()
+}
+
+fn corpus_report(backend: &str) -> serde_json::Value {
+    project(backend).run(&["slt", "--backend", "server", "--timeout", "10m", "--json"]).json()
+}
+
+/// Runs the corpus, in which nothing may fail, and gives the share that passed.
+fn corpus(backend: &str) -> f64 {
+    let report = corpus_report(backend);
+    let results = report["results"].as_array().unwrap();
+    let failed: Vec<_> = results
+        .iter()
+        .filter(|it| it["status"] == "FAIL")
+        .map(|it| it["message"].as_str().unwrap())
+        .collect();
+    assert!(failed.is_empty(), "{}", failed.join("\n\n"));
+    println!("{}", report["summary"]);
+    report["summary"]["ran"].as_f64().unwrap() / results.len() as f64
+}
+
+#[test]
+fn several_backends_are_compared_by_area() {
+    let sandbox = project("kind: duckdb, settings: {integer_division: true}");
+    sandbox.write(
+        "tests/maths/a.slt",
+        "# halves\n# depends:\nquery\nSELECT 1 / 2\n----\n0.5\n\n# one\nquery\nSELECT 1\n----\n1\n",
+    );
+    sandbox.write("tests/text/b.slt", "# elsewhere\n# backends: server\nstatement ok\nSELECT 'a'\n");
+    sandbox.run(&["slt", "tests", "--backend", "duckdb,server"]).exits(1).says(
+        "passed       duckdb  server\n\
+         tests/maths  2/2     1/2, 1 FAILED\n\
+         tests/text   0/1     1/1\n\
+         differs: tests/maths/a.slt#1.halves: duckdb PASS, server FAIL\n\
+         differs: tests/text/b.slt#1.elsewhere: duckdb SKIP, server PASS\n",
+    );
 }

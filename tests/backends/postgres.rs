@@ -4,9 +4,13 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use rowmake::backend::{
+    postgres::Postgres,
+    server::{Fingerprint, Server},
+};
 use tempfile::TempDir;
 
-use super::{PORTABLE, project, rows, variable};
+use super::{PORTABLE, corpus, differential, project, rows, variable};
 use crate::harness::{Output, Sandbox, eventually, repository, signal};
 
 fn shared_server(keys: &str) -> Sandbox {
@@ -219,4 +223,34 @@ fn the_files_of_sqllogictest_rs_pass_where_they_do_with_its_own_runner() {
         failed.map(|result| result["name"].as_str().unwrap().rsplit('/').next().unwrap()).collect();
     assert_eq!(names, ["blob.slt", "having.slt", "nullable_and_or_eval.slt", "select.slt"]);
     assert_eq!(report["summary"]["ran"], 11);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn no_snippet_of_the_corpus_fails() {
+    assert!(corpus(&format!("kind: postgres, url: '{}'", variable("PG_URL"))) >= 0.8);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn functions_mean_what_they_do_on_duckdb() {
+    let postgres = Postgres::new(&variable("PG_URL"), None, Vec::new()).unwrap();
+    differential::agrees_with_duckdb(&Server::new(postgres, Fingerprint::default()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn reconcile_drops_what_a_killed_run_left_and_nothing_else() {
+    let server = OwnServer::new();
+    let sandbox = server.project("");
+    rows(&sandbox, "server", "CREATE DATABASE rowmake_1_2_3_4_abcdef");
+    let users = rows(&sandbox, "server", DATABASES);
+    let run = sandbox.write("tests/a.slt", "statement ok\nSELECT pg_sleep(600)\n").spawn(&[]);
+    wait_for_sleeper(&sandbox);
+    sandbox.run(&["eval", "reconcile"]).exits(0).says("removed 0");
+    signal(&run, libc::SIGKILL);
+    Output::of(run);
+    sandbox.run(&["eval", "reconcile", "-n"]).exits(0).says("would remove 1");
+    sandbox.run(&["eval", "reconcile"]).exits(0).says("removed 1");
+    assert_eq!(rows(&sandbox, "server", DATABASES), users);
 }

@@ -116,7 +116,9 @@ impl Namespace {
         if self.verbatim && self.catalog.is_none() {
             return Cow::Borrowed(sql);
         }
-        let (tokens, mut edits, mut made) = (tokenize(sql), Edits::new(), self.made.lock());
+        let (mut tokens, mut edits, mut made) = (tokenize(sql), Edits::new(), self.made.lock());
+        // BigQuery's quotes may go around a whole dotted name, which then reads as it does without them.
+        tokens.retain(|token| !token.is_mark(b'`'));
         for statement in statements(&tokens) {
             let target = target(statement);
             if let Some((kind, name)) = &target {
@@ -276,7 +278,7 @@ impl Namespace {
             {
                 let token = &tokens[name.start + 2 * skipped];
                 let quote = if token.kind == Kind::QuotedName { &token.source[..1] } else { "" };
-                let inner = token.source.trim_matches(['"', '`']).to_lowercase();
+                let inner = token.source.trim_matches('"').to_lowercase();
                 edits.push((
                     span(std::slice::from_ref(token)),
                     format!("{quote}{}_{inner}{quote}", self.name),
@@ -380,6 +382,7 @@ mod tests {
                 "SELECT sales.x FROM sales.t, tpch.tiny.nation",
             ),
             ("DROP SCHEMA IF EXISTS sales CASCADE", "DROP SCHEMA IF EXISTS own_sales CASCADE"),
+            ("DROP TABLE `sales.t`", "DROP TABLE `own_sales.t`"),
             ("DELETE FROM memory.\"Sales\".t", "DELETE FROM memory.\"own_sales\".t"),
             (
                 "CREATE TABLE s.t AS SELECT s.x FROM u s; SELECT s.x FROM u s, s.t",

@@ -57,6 +57,10 @@ pub(super) enum Pattern {
 }
 
 impl Signature {
+    pub(super) fn kind(&self) -> Option<FunctionKind> {
+        function(self.function).map(|function| function.kind)
+    }
+
     /// Whether it gives 0 rather than NULL over no rows.
     pub(super) fn counts(&self) -> bool {
         self.function.starts_with("COUNT")

@@ -181,7 +181,7 @@ impl Planner<'_, '_> {
             .values()
             .skip(1)
             .zip(values)
-            .map(|((_, own), value)| self.dialect.same(&own, value))
+            .map(|((input, own), value)| self.dialect.same(&own, value, &self.dag[input].ty))
             .collect();
         scope.domain = Some(domain.clone());
         let grouped = self.group(&scope, level, &[], &aggregates)?;
@@ -202,7 +202,11 @@ impl Planner<'_, '_> {
         };
         distinct.name_columns(names.iter().cloned());
         // Numbered by value, so that the numbers agree however often an engine evaluates the CTE.
-        let id = format!("row_number() OVER (ORDER BY {}) AS id", names.join(", "));
+        let keys = names
+            .iter()
+            .zip(&inputs)
+            .map(|(name, &input)| self.dialect.numbering_key(name, &self.dag[input].ty));
+        let id = format!("row_number() OVER (ORDER BY {}) AS id", keys.collect::<Vec<_>>().join(", "));
         let from = vec![format!("(\n{}\n  ) AS t", distinct.text("    "))];
         let cte = self.names.fresh("given_", "values");
         self.step(

@@ -18,7 +18,7 @@ use self::{
     text::{Names, SqlQuery},
 };
 use super::{
-    Dialect, Identifier, Origin, Span,
+    Dialect, Identifier, Lack, Origin, Span, Type,
     dag::{Children, Dag, NodeId, Rows, Select, Source},
     error::{Checked, Fault},
     limits,
@@ -107,15 +107,29 @@ impl Planner<'_, '_> {
         let scope = Scope { children: &children, conditions: select.conditions.clone(), domain: None };
         let mut query = self.rows(&scope, level.unwrap_or(0), &roots)?;
 
-        let unreturned = query.columns.split_off(select.outputs.len());
-        let order = order.into_iter().map(|(position, direction)| {
-            let key = position.checked_sub(select.outputs.len()).map(|at| unreturned[at].clone());
-            let key = key.unwrap_or_else(|| (position + 1).to_string());
-            self.dialect.sort_key(&key, direction.descending, direction.nulls_first)
-        });
-        let order: Vec<String> = order.collect();
-        if !order.is_empty() {
-            query.tail.push(format!("ORDER BY {}", order.join(", ")));
+        let mut keys = Vec::new();
+        for (position, direction) in order {
+            let (column, ty) = (&mut query.columns[position], &self.dag[roots[position]].ty);
+            let mut key = self.supported(self.dialect.sortable(column, ty))?;
+            // Distinct rows can be sorted only by what they hold, which text in another collation still is.
+            if select.distinct && key != *column {
+                let lack = || Lack(format!("order for DISTINCT values of the type {ty}"));
+                self.supported((*ty.base() == Type::Varchar).then_some(()).ok_or_else(lack))?;
+                column.clone_from(&key);
+            }
+            if key == *column && position < select.outputs.len() {
+                key = (position + 1).to_string();
+            }
+            keys.push(self.dialect.sort_key(&key, direction.descending, direction.nulls_first));
+        }
+        query.columns.truncate(select.outputs.len());
+        for (column, output) in query.columns.iter_mut().zip(&select.outputs) {
+            let ty = &self.dag[output.node].ty;
+            self.supported(if select.distinct { self.dialect.check_key(ty) } else { Ok(()) })?;
+            *column = self.dialect.output(column, ty);
+        }
+        if !keys.is_empty() {
+            query.tail.push(format!("ORDER BY {}", keys.join(", ")));
         }
         query.tail.extend(self.dialect.limit(select.limit, select.offset));
         query.name_columns(select.outputs.iter().map(|output| self.dialect.identifier(&output.name)));

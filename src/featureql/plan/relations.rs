@@ -259,9 +259,11 @@ impl Planner<'_, '_> {
                 let by_position = |at| Identifier { text: format!("column_{}", at + 1), quoted: false };
                 let positions: Vec<Identifier> = (names.len()..types.len()).map(by_position).collect();
                 let renamed: Vec<&str> = positions.iter().map(|name| name.text.as_str()).collect();
-                let renamed =
-                    if renamed.is_empty() { String::new() } else { format!("({})", renamed.join(", ")) };
-                query.from.push(format!("{} AS t{renamed}", self.origin(origin, binding.span)?));
+                let relation = self.origin(origin, binding.span)?;
+                query.from.push(match renamed.is_empty() {
+                    true => format!("{relation} AS t"),
+                    false => self.dialect.by_position(&relation, &renamed),
+                });
                 query.columns = names
                     .iter()
                     .chain(&positions)

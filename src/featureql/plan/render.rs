@@ -1,23 +1,26 @@
 //! One node as a SQL expression.
 
+use std::cell::OnceCell;
+
 use super::Planner;
 use crate::backend::tokens::tokens_from;
 use crate::featureql::{
-    Literal, Signature, Type,
+    Call, Lack, Literal, Operand, Signature,
     dag::{Node, NodeId, Op, Reduction},
     error::{Checked, Fault, code},
     limits,
+    syntax::ast::Direction,
 };
 
 /// How often a template writes an argument; at least once, so that nothing goes uncounted.
 pub fn mentions(template: &str, argument: usize) -> usize {
-    let placeholder = [b'{', b'0' + argument.min(10) as u8, b'}'];
-    template.as_bytes().windows(3).filter(|window| *window == placeholder).count().max(1)
+    let opening = [b'{', b'0' + argument.min(10) as u8];
+    template.as_bytes().windows(3).filter(|it| it[..2] == opening && b"}:".contains(&it[2])).count().max(1)
 }
 
 /// Without the brackets that only made it safe as an operand.
 pub fn unbracketed(sql: String) -> String {
-    if !sql.starts_with('(') || sql.len() > 400 {
+    if !sql.starts_with('(') || sql.starts_with("(SELECT ") || sql.len() > 400 {
         return sql;
     }
     let mut depth = 0;
@@ -32,14 +35,6 @@ pub fn unbracketed(sql: String) -> String {
         }
         _ => sql,
     }
-}
-
-/// What a template's placeholders stand for, beside the arguments.
-#[derive(Default)]
-struct Clauses {
-    distinct: &'static str,
-    order: String,
-    over: String,
 }
 
 pub(super) trait Render<'a, 'p: 'a> {
@@ -66,15 +61,16 @@ pub(super) trait Render<'a, 'p: 'a> {
         let planner = self.planner();
         let dialect = planner.dialect;
         let operand_type = || &planner.dag[args[0]].ty;
-        let field_name = |row: Option<&Type>, index: usize| {
-            row.and_then(Type::fields).map_or(String::new(), |fields| fields[index].name.clone())
-        };
+        let fields = || operand_type().element().unwrap_or(operand_type()).fields().map_or(&[][..], |it| it);
+        planner.supported(dialect.check_type(&ty))?;
         let sql = match op {
             Op::Literal(literal @ (Literal::Null | Literal::Integer(_))) => {
                 dialect.cast(&dialect.literal(&literal), None, &ty, false)
             }
             Op::Literal(literal) | Op::Narrow(literal) => dialect.literal(&literal),
-            Op::Call(signature) => planner.fill(signature, &values, &Clauses::default(), &ty)?,
+            Op::Call(signature) => {
+                planner.supported(dialect.call(planner.call(id, signature, &args, values)))?
+            }
             Op::Case => {
                 let branch = |branch: &[String]| match branch {
                     [condition, result] => format!(" WHEN {} THEN {result}", unbracketed(condition.clone())),
@@ -87,14 +83,14 @@ pub(super) trait Render<'a, 'p: 'a> {
             {
                 values.concat()
             }
-            Op::Cast { or_null } => dialect.cast(&values[0], Some(operand_type()), &ty, or_null),
+            Op::Cast { or_null } => {
+                planner.supported(dialect.convert(&values[0], operand_type(), &ty, or_null))?
+            }
             Op::Array if values.is_empty() => dialect.empty_array(&ty),
             Op::Array => dialect.array(&values, &ty),
             Op::Row => dialect.row(&values, &ty),
-            Op::Field(index) => dialect.field(&values[0], &field_name(Some(operand_type()), index)),
-            Op::FieldOfEach(index) => {
-                dialect.field_of_each(&values[0], &field_name(operand_type().element(), index))
-            }
+            Op::Field(index) => dialect.field(&values[0], index, &fields()[index]),
+            Op::FieldOfEach(index) => dialect.field_of_each(&values[0], index, &fields()[index]),
             Op::Input(_) | Op::Lookup { .. } | Op::Collapse(_) | Op::Aggregate(_) | Op::Window(_) => {
                 let (name, span) = planner.describe(id, &[]);
                 return Err(Fault::new(
@@ -111,33 +107,46 @@ pub(super) trait Render<'a, 'p: 'a> {
     fn reduction(&mut self, id: NodeId, call: &Reduction, is_window: bool) -> Checked<String> {
         let (mut parts, dialect) = (self.planner().dag.parts(id), self.planner().dialect);
         let arguments = self.operands(&parts.arguments)?;
-        let mut clauses =
-            Clauses { distinct: if call.distinct { "DISTINCT " } else { "" }, ..Clauses::default() };
-        if let Some(filter) = parts.filter {
-            clauses.over = format!(" FILTER (WHERE {})", unbracketed(self.operand(filter)?));
-        }
+        let filter = parts.filter.map(|filter| self.operand(filter)).transpose()?.map(unbracketed);
         // Engines refuse a literal as an aggregate's sort key.
         parts.order.retain(|(key, _)| {
             is_window || !matches!(self.planner().dag[*key].op, Op::Literal(_) | Op::Narrow(_))
         });
         let mut order = Vec::new();
-        for (key, direction) in parts.order {
-            order.push(dialect.sort_key(&self.operand(key)?, direction.descending, direction.nulls_first));
+        for (key, Direction { descending, nulls_first }) in parts.order {
+            let (value, planner) = (self.operand(key)?, self.planner());
+            let value = planner.supported(dialect.sortable(&value, &planner.dag[key].ty))?;
+            order.push(match is_window {
+                true => dialect.sort_key(&value, descending, nulls_first),
+                false => dialect.aggregate_sort_key(&value, descending, nulls_first),
+            });
         }
-        let order = (!order.is_empty()).then(|| format!("ORDER BY {}", order.join(", ")));
+        let planner = self.planner();
+        planner.supported(parts.keys.iter().try_for_each(|&key| dialect.check_key(&planner.dag[key].ty)))?;
+        let (mut order, mut window) =
+            ((!order.is_empty()).then(|| format!("ORDER BY {}", order.join(", "))), String::new());
         if is_window {
             let keys = self.operands(&self.partition().into_iter().chain(parts.keys).collect::<Vec<_>>())?;
             let partition = (!keys.is_empty()).then(|| format!("PARTITION BY {}", keys.join(", ")));
-            let frame = call.frame.as_ref().map(|frame| frame.spell(|literal| dialect.literal(literal)));
-            clauses.over += &format!(
+            let lack = OnceCell::new();
+            let distance =
+                |it: &Literal| dialect.frame_distance(it).map_err(|it| lack.set(it)).unwrap_or_default();
+            let frame = call.frame.as_ref().map(|frame| frame.spell(distance));
+            self.planner().supported(lack.into_inner().map_or(Ok(()), Err))?;
+            window = format!(
                 " OVER ({})",
-                [partition, order, frame].into_iter().flatten().collect::<Vec<_>>().join(" ")
+                [partition, order.take(), frame].into_iter().flatten().collect::<Vec<_>>().join(" ")
             );
-        } else {
-            clauses.order = order.map_or(String::new(), |order| format!(" {order}"));
         }
-        let planner = self.planner();
-        let sql = planner.fill(call.signature, &arguments, &clauses, &planner.dag[id].ty)?;
+        let (planner, order) = (self.planner(), order.map_or(String::new(), |order| format!(" {order}")));
+        let plain = planner.call(id, call.signature, &parts.arguments, arguments);
+        let sql = planner.supported(dialect.call(Call {
+            distinct: call.distinct,
+            order,
+            filter,
+            window,
+            ..plain
+        }))?;
         planner.counted(sql)
     }
 }
@@ -170,40 +179,28 @@ impl Planner<'_, '_> {
         Ok(sql)
     }
 
-    fn fill(
+    pub(super) fn supported<T>(&self, answer: Result<T, Lack>) -> Checked<T> {
+        answer.map_err(|lack| Fault::lack(self.span, self.dialect.name(), lack))
+    }
+
+    /// A call with no clauses. `values` are the SQL of `arguments`.
+    fn call(
         &self,
-        signature: &Signature,
-        arguments: &[String],
-        clauses: &Clauses,
-        ty: &Type,
-    ) -> Checked<String> {
-        let Some(mut template) = self.dialect.translation(signature) else {
-            let message = format!("{} has no {signature}", self.dialect.name());
-            return Err(Fault::new(
-                code::UNSUPPORTED,
-                self.span,
-                message,
-                "use another function, or another backend",
-            ));
-        };
-        let mut sql = String::new();
-        while let Some((before, (placeholder, after))) =
-            template.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
-        {
-            sql += before;
-            match (placeholder, placeholder.parse().ok().and_then(|at: usize| arguments.get(at))) {
-                (_, Some(argument)) => sql += argument,
-                ("args", _) => sql.extend([clauses.distinct, &arguments.join(", "), &clauses.order]),
-                ("rest", _) => sql += &arguments[1..].join(", "),
-                ("distinct", _) => sql += clauses.distinct,
-                ("order", _) => sql += &clauses.order,
-                ("over", _) => sql += &clauses.over,
-                ("type", _) => sql += &self.dialect.type_name(ty),
-                ("json_type", _) => sql += &self.dialect.json_type(ty),
-                (other, _) => sql.extend(["{", other, "}"]),
+        id: NodeId,
+        signature: &'static Signature,
+        arguments: &[NodeId],
+        values: Vec<String>,
+    ) -> Call<'_> {
+        let operand = |(&id, sql): (&NodeId, String)| {
+            let Node { op, ty, .. } = &self.dag[id];
+            Operand {
+                sql,
+                ty,
+                literal: if let Op::Literal(it) | Op::Narrow(it) = op { Some(it) } else { None },
             }
-            template = after;
-        }
-        Ok(sql + template)
+        };
+        let (arguments, (distinct, order, filter, window)) =
+            (arguments.iter().zip(values).map(operand).collect(), Default::default());
+        Call { signature, arguments, ty: &self.dag[id].ty, distinct, order, filter, window }
     }
 }

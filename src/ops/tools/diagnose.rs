@@ -98,7 +98,8 @@ impl Diagnose {
         ));
         if let Ok(translation) = translation {
             diagnosis.steps.extend(self.run_steps(session, &translation, connection));
-            let plan = connection.query(&session.dialect().explain_json(&translation.sql)).ok();
+            let plan =
+                session.dialect().explain_json(&translation.sql).and_then(|sql| connection.query(&sql).ok());
             diagnosis.explain_json =
                 plan.and_then(|plan| serde_json::from_str(plan.rows.last()?.last()?.as_str()?).ok());
             diagnosis.findings.warnings = translation.warnings;

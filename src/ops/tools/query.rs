@@ -176,7 +176,7 @@ impl Query {
         (reply.sql, reply.output_schema) = (Some(translation.sql.clone()), schema_of(&translation));
         reply.findings.warnings.clone_from(&translation.warnings);
         let mut run = || {
-            reply.fetch(&translation.sql, &|rows| rows, connection)?;
+            reply.fetch(&translation.sql, &|rows| session.reshape(&translation, rows), connection)?;
             reply.timings.timeit = repeat(&translation.sql, runs, connection)?;
             Ok(())
         };
