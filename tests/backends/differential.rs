@@ -74,7 +74,9 @@ fn samples(name: &str, ty: &str) -> &'static str {
         (_, "ARRAY(BIGINT)") => {
             "ARRAY[] ; ARRAY[3, 1, 3] ; ARRAY[NULL, 2, 1, NULL] ; ARRAY[1, 2, 7] ; ARRAY[NULL]"
         }
-        (_, "ARRAY(DECIMAL(6,2))") => "ARRAY[] ; ARRAY[2.50, 0.05, 9999.99] ; ARRAY[NULL, -1.00]",
+        (_, "ARRAY(DECIMAL(6,2))") => {
+            "ARRAY[] ; CAST(ARRAY[2.50, 0.05, 9999.99] AS ARRAY(DECIMAL(6,2))) ; CAST(ARRAY[NULL, -1.00] AS ARRAY(DECIMAL(6,2)))"
+        }
         (_, "ARRAY(DOUBLE)") => {
             "ARRAY[] ; ARRAY[0.5e0, 3e0] ; ARRAY[2.5e0, 1e0] ; ARRAY[NULL, 'nan'::DOUBLE, 1e0]"
         }

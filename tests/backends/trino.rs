@@ -28,7 +28,8 @@ fn functions_mean_what_they_do_on_duckdb() {
 fn portable_setup_runs_in_private_schemas_that_are_then_gone() {
     let sandbox = cluster("fingerprint: {query: SELECT count(*) FROM tpch.tiny.nation}");
     sandbox.write("tests/a.slt", PORTABLE.replace("shop", "boutique"));
-    assert_eq!([sandbox.ran(&[]).len(), sandbox.ran(&[]).len()], [4, 0]);
+    sandbox.run(&[]).exits(0).says("4 ran");
+    sandbox.run(&[]).exits(0).says("4 cached");
     assert_eq!(rows(&sandbox, "server", "SHOW SCHEMAS LIKE '%boutique'"), "[]");
 }
 

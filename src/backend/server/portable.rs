@@ -188,11 +188,17 @@ impl Namespace {
         };
         let (mut columns, mut end) = (Vec::new(), 0);
         for item in listed(tokens).0 {
-            let constraint = item.iter().position(is_constraint).filter(|_| self.flavor != Flavor::Postgres);
+            let is_lacking =
+                |it: &Token| is_constraint(it) || (self.flavor == Flavor::Trino && it.is_word("not"));
+            let constraint = item.iter().position(is_lacking).filter(|_| self.flavor != Flavor::Postgres);
+            let default = item.iter().position(|token| token.is_word("default"));
             let whole = span(item);
             match constraint {
                 Some(0) => edits.extend((end > 0).then(|| (end..whole.end, String::new()))),
-                Some(at) => edits.push((span(&item[at..]), String::new())),
+                Some(at) => {
+                    let until = default.filter(|default| *default > at).unwrap_or(item.len());
+                    edits.push((span(&item[at..until]), String::new()))
+                }
                 None => {}
             }
             end = whole.end;
@@ -364,7 +370,7 @@ mod tests {
         assert_eq!(adapted(Flavor::Postgres, SETUP), SETUP.replace("DOUBLE", "DOUBLE PRECISION"));
         assert_eq!(
             adapted(Flavor::Trino, SETUP),
-            "CREATE SCHEMA own_shop; CREATE TABLE own_shop.t (id INT , x DOUBLE NOT NULL, at TIMESTAMP(6), s VARCHAR); \
+            "CREATE SCHEMA own_shop; CREATE TABLE own_shop.t (id INT , x DOUBLE , at TIMESTAMP(6), s VARCHAR); \
              INSERT INTO own_shop.t (s, at) VALUES ('it''s', CAST('2024-01-01' AS TIMESTAMP(6))), (NULL, NULL)"
         );
         assert_eq!(
