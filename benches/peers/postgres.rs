@@ -39,11 +39,9 @@ pub fn beside_sqllogictest_bin() -> Result<()> {
         "backends: {pg: {kind: postgres, url: '{{ env.PG_URL }}?sslmode=disable'}}".to_owned(),
     )?;
     write("heavy.slt", test_file(10_000, 5000))?;
-    write("light.slt", test_file(200, 20_000))?;
     (0..40).try_for_each(|file| write(&format!("many/{file}.slt"), test_file(1000, 100)))?;
     for (what, files, options) in [
         ("5,000 queries on 10,000 rows", "heavy.slt", &[][..]),
-        ("20,000 queries on 200 rows", "light.slt", &[]),
         ("40 files of 100 queries, beside -j2", "many/*.slt", &["-j2"]),
     ] {
         let mut peer = Command::new("sqllogictest");
