@@ -44,6 +44,8 @@ pub fn from_utf8(path: &str, bytes: Vec<u8>) -> anyhow::Result<String> {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
         anyhow::anyhow!("{path}:{line}: this is not UTF-8 text; save the file as UTF-8")
     })?;
+    let ends_in_cr_alone = !text.contains('\n') && text.trim_end().contains('\r');
+    anyhow::ensure!(!ends_in_cr_alone, "{path}:1: its lines end in CR alone; save the file with LF or CRLF");
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 

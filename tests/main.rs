@@ -9,6 +9,7 @@ mod featureql_snippets;
 mod features;
 mod harness;
 mod incremental;
+mod layers;
 mod llm;
 mod mock_model;
 mod pipelines;

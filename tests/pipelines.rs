@@ -140,6 +140,8 @@ fn mistakes_in_definitions_say_where_and_what() {
         ("targets:\n  a: {run: '{{ env.NOT_SET }}'}", "the environment variable NOT_SET is not set"),
         ("targets:\n  a: {sql: SELECT 1, outputs: [a.xyz]}", "cannot tell the format of a.xyz"),
         ("default: [b]\ntargets: {a: {}}", "main.yaml:1: unknown target `b`"),
+        ("targets:\n\ta: {}", "not tabs"),
+        ("targets:\r  a: {}\r", "its lines end in CR alone"),
         ("targets: [", "main.yaml:"),
     ] {
         Sandbox::with_pipeline(yaml).run(&[]).exits(2).says(message);
