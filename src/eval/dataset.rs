@@ -229,7 +229,9 @@ impl Connection for Confined<'_> {
     ) -> Result<(), EngineError> {
         // The file is read-only, but an attached database or a setting would be seen by other attempts.
         if Effects::of(sql).writes {
-            return Err(EngineError::new("the dataset is read-only: only queries can run"));
+            return Err(EngineError::new(
+                "this is not a query, and only queries can run: the dataset is read-only",
+            ));
         }
         let turn = self.turn;
         let shared = turn.read();
