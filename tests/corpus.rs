@@ -12,7 +12,7 @@ fn the_default_target_passes_and_is_then_all_cached() {
     let cache = sandbox.path("cache");
     let arguments = ["-C", root.to_str().unwrap(), "--cache-dir", cache.to_str().unwrap()];
     assert!(!sandbox.ran(&arguments).is_empty());
-    assert_eq!(sandbox.ran(&arguments), [""; 0]);
+    assert_eq!(sandbox.json(&arguments)["summary"]["ran"], 0);
 }
 
 #[test]

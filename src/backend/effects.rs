@@ -21,12 +21,15 @@ pub struct Reads {
     pub extensions: Vec<String>,
     /// Something that cannot be hashed.
     pub unknown: Option<String>,
+    /// A feature view, whose values expire. No declared input answers for that.
+    pub view: bool,
 }
 
 impl Reads {
     pub fn extend(&mut self, other: &Reads) {
         self.files.extend_from_slice(&other.files);
         self.extensions.extend_from_slice(&other.extensions);
+        self.view |= other.view;
         self.unknown = self.unknown.take().or_else(|| other.unknown.clone());
     }
 
@@ -67,6 +70,9 @@ impl Reads {
         }
         for name in &self.extensions {
             duckdb::installed_extension(name).iter().for_each(|path| key.tool(name, path));
+        }
+        if self.view {
+            key.unknowable("it reads a feature view, whose values change and expire");
         }
         if let Some(reason) = self.unknown.as_ref().filter(|_| !vouched) {
             key.unknowable(format!("{reason}; list what it depends on in its target's `inputs` to cache it"));

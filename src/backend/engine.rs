@@ -58,6 +58,9 @@ impl Engine {
 
     fn describe_in(&self, key: &mut Key, vouched: bool, live: bool) {
         key.define("the backend", &self.identity);
+        if self.backend.kind() == super::serving::KIND {
+            key.unknowable("a serving backend reads live stores, which may change at any moment");
+        }
         self.seed.reads.describe(key, vouched);
         self.backend.server().inspect(|server| server.describe(key, &self.name, live));
     }

@@ -6,6 +6,7 @@ mod effects;
 mod engine;
 pub mod postgres;
 pub mod server;
+pub mod serving;
 pub mod tokens;
 pub mod trino;
 
@@ -44,6 +45,11 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// The servers on which it may make private databases.
+    fn servers(&self) -> Vec<&server::Server> {
+        Vec::from_iter(self.server())
+    }
+
     /// A database that nobody else sees, removed when dropped.
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Database>, EngineError>;
 }
@@ -56,6 +62,8 @@ pub struct OpenOptions {
     pub single_threaded: bool,
     /// Send setup as it is written, without respelling its types for a server.
     pub verbatim: bool,
+    /// It is a test's, which may stand private data in for the executors of a serving backend.
+    pub fixtures: bool,
     pub storage: Storage,
     /// Settings to start with, by the engine's names.
     pub settings: Vec<(String, String)>,
@@ -125,6 +133,11 @@ pub trait Connection: Send {
     /// Set once the server has failed to answer. Nothing that was made of this connection's errors holds then.
     fn fault(&self) -> Option<&EngineError> {
         None
+    }
+
+    /// Rows from outside the engine.
+    fn fetch(&mut self, _live: &serving::Live, _fetch: &serving::Fetch) -> Result<Vec<Row>, EngineError> {
+        Err(EngineError::new("this backend reaches no live store").because(Cause::Unsupported))
     }
 
     /// Whether it may be renewed for another user.

@@ -6,7 +6,7 @@ use super::{
     check::Checker,
     dag::Select,
     error::{Checked, Fault},
-    plan::{self, KeyProof},
+    plan::{self, KeyProof, live::Lookups},
     syntax::ast::{Query, Statement, StatementKind},
 };
 
@@ -31,6 +31,7 @@ pub struct Translation {
     pub features: Vec<Feature>,
     /// With [`Detail::Steps`]: a query for each feature by itself, each after its dependencies.
     pub steps: Vec<(String, Translation)>,
+    pub(super) lookups: Lookups,
     pub(super) span: Span,
     /// Whether it is SQL with queries inside it.
     pub is_hybrid: bool,
@@ -127,12 +128,12 @@ impl Compiler<'_, '_> {
                 checker.steps(query.span)?.into_iter().take(MOST_STEPS - translation.steps.len())
             {
                 // A feature that the query never reads may have no grain of its own.
-                if let Ok((sql, reads)) =
+                if let Ok((sql, reads, lookups)) =
                     plan::to_sql(&mut checker.dag, &select, self.dialect, self.is_unique)
                 {
                     translation.steps.push((
                         name,
-                        Translation { sql, reads, span: select.span, ..Translation::default() },
+                        Translation { sql, reads, lookups, span: select.span, ..Translation::default() },
                     ));
                 }
             }
@@ -146,10 +147,11 @@ impl Compiler<'_, '_> {
         checker: &mut Checker,
         (select, types): (Select, Vec<Type>),
     ) -> Checked<()> {
-        let (sql, reads) = plan::to_sql(&mut checker.dag, &select, self.dialect, self.is_unique)?;
+        let (sql, reads, lookups) = plan::to_sql(&mut checker.dag, &select, self.dialect, self.is_unique)?;
         translation.sql += &sql;
         translation.work = checker.dag.work + sql.len() / 64;
         translation.reads.extend(reads);
+        translation.lookups.extend(lookups);
         translation.columns = select
             .outputs
             .into_iter()

@@ -1,7 +1,7 @@
 //! What a text is and does, told without a catalog.
 
 use super::{
-    Dialect, DuckDbDialect,
+    Dialect, DuckDbDialect, Origin,
     syntax::{ast::StatementKind, hybrid_start, parse_script},
 };
 use crate::backend::{Effects, tokens::tokens_from};
@@ -46,6 +46,7 @@ pub fn effects(text: &str) -> Effects {
     for relation in script.origins.iter().filter_map(|origin| DuckDbDialect.origin(origin)) {
         effects.then(&Effects::of(&format!("SELECT * FROM {relation}")));
     }
+    effects.reads.view = script.origins.iter().any(|origin| matches!(origin, Origin::Live(_)));
     let sources_write = effects.writes;
     for statement in &script.statements {
         match &statement.kind {

@@ -223,6 +223,7 @@ pub trait Dialect: Send + Sync {
             }
             Origin::Sql(sql) => format!("({})", closable(sql)),
             Origin::Parquet(path) => format!("read_parquet({})", self.string(path)),
+            Origin::Live(_) => return None,
         })
     }
 
@@ -356,6 +357,9 @@ impl Dialect for DuckDbDialect {
 
 /// The dialect of a kind of backend, if FeatureQL runs there.
 pub fn dialect_for(backend_kind: &str) -> Option<&'static dyn Dialect> {
+    if backend_kind == crate::backend::serving::KIND {
+        return Some(&DuckDbDialect);
+    }
     static DIALECTS: [&dyn Dialect; 4] =
         [&DuckDbDialect, &ported::POSTGRES, &ported::TRINO, &ported::BIGQUERY];
     DIALECTS.into_iter().find(|dialect| dialect.name() == backend_kind)

@@ -24,6 +24,8 @@ pub const JOINS: usize = 256;
 pub const STEPS: usize = 600;
 /// Bytes of generated expressions.
 pub const SQL_BYTES: usize = 64 << 20;
+/// Keys that one query asks of live stores.
+pub const LOOKUP_KEYS: usize = 100_000;
 
 /// Runs one level of a recursion whose depth the limits above bound, on any thread's stack.
 pub(super) fn recurse<T>(level: impl FnOnce() -> T) -> T {

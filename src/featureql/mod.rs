@@ -20,6 +20,7 @@ mod dialect;
 mod error;
 mod functions;
 pub mod limits;
+mod lookups;
 mod plan;
 mod ported;
 mod session;

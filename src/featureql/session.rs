@@ -124,7 +124,10 @@ impl Session {
             if let Some(earlier) = &last {
                 self.execute(text, earlier, connection)?;
             }
-            last = Some(self.apply(text, statement, last.map_or(0, |earlier| earlier.work), connection)?);
+            let translation =
+                self.apply(text, statement, last.map_or(0, |earlier| earlier.work), connection)?;
+            self.look_up(text, &translation, connection)?;
+            last = Some(translation);
         }
         Ok(last.unwrap_or_default())
     }

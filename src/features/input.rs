@@ -102,9 +102,34 @@ impl Input {
 
     /// Its files in order. A query is run once, into the file `scratch`.
     pub(super) fn parts(&self, context: &Context, label: &str, scratch: &Path) -> Result<Vec<Part>> {
+        self.parts_by(context.cache, label, scratch, |query, options, copy| {
+            query.engine.export(context, options, (&query.preamble, &query.query), copy)
+        })
+    }
+
+    /// As [`Input::parts`], with no timeout and no retry.
+    pub(super) fn parts_outside_a_job(&self, cache: &Cache, scratch: &Path) -> Result<Vec<Part>> {
+        self.parts_by(cache, "its query", scratch, |query, options, copy| {
+            ensure!(
+                !query.effects.writes || query.engine.backend.server().is_none(),
+                "it writes on a server"
+            );
+            let mut connection = query.engine.backend.open(options)?.connect()?;
+            connection.execute(&query.preamble)?;
+            Ok(connection.export(&query.query, &|rows| rows, copy).map(drop)?)
+        })
+    }
+
+    fn parts_by(
+        &self,
+        cache: &Cache,
+        label: &str,
+        scratch: &Path,
+        export: impl FnOnce(&Query, &OpenOptions, &dyn Fn(&str) -> String) -> Result<()>,
+    ) -> Result<Vec<Part>> {
         let query = match self {
             Input::Files(pattern) => {
-                return data_files(pattern, context.cache)?.iter().map(|(path, _)| Part::of(path)).collect();
+                return data_files(pattern, cache)?.iter().map(|(path, _)| Part::of(path)).collect();
             }
             Input::Query(query) => query,
         };
@@ -112,10 +137,7 @@ impl Input {
         let options = OpenOptions { only_reads, storage: Storage::Live, ..OpenOptions::default() };
         let path = scratch.to_string_lossy().into_owned();
         let copy = |rows: &str| format!("COPY ({rows}) TO {} (FORMAT parquet)", sql_string(&path));
-        query
-            .engine
-            .export(context, &options, (&query.preamble, &query.query), copy)
-            .with_context(|| label.to_owned())?;
+        export(query, &options, &copy).with_context(|| label.to_owned())?;
         Ok(vec![Part { path, label: label.to_owned(), format: Format::Parquet }])
     }
 }

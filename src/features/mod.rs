@@ -11,6 +11,7 @@ pub mod feast;
 mod freshness;
 mod history;
 mod input;
+mod lookup;
 mod materialize;
 mod online;
 mod push;
@@ -28,6 +29,7 @@ pub use self::{
     definitions::Definitions,
     freshness::Freshness,
     input::Input,
+    lookup::Lookup,
     materialize::Materialize,
     push::{Destination, PushFile, Pushed},
     read::{Reading, Readings, Status},

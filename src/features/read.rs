@@ -131,7 +131,7 @@ impl Store {
 }
 
 /// What the two layers hold for one entity of one view.
-struct Entity<'a> {
+pub(super) struct Entity<'a> {
     view: &'a View,
     /// The newer first, each with its event time.
     rows: [Option<(Micros, Cells<'a>)>; 2],
@@ -139,7 +139,7 @@ struct Entity<'a> {
 }
 
 impl<'a> Entity<'a> {
-    fn new(
+    pub(super) fn new(
         view: &'a View,
         materialized: Option<&'a [u8]>,
         pushed: Option<&'a [u8]>,
@@ -155,7 +155,7 @@ impl<'a> Entity<'a> {
     }
 
     /// The older row is used only for a feature that was declared after the newer one was written.
-    fn reading(&mut self, feature: usize, now: Micros) -> Result<Reading> {
+    pub(super) fn reading(&mut self, feature: usize, now: Micros) -> Result<Reading> {
         for (event, cells) in self.rows.iter_mut().flatten() {
             if let Some(value) = cells.get(self.view, feature)? {
                 let status = match value {

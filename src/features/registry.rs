@@ -113,6 +113,10 @@ pub struct Tool {
 pub struct Selection(pub(super) Arc<Vec<(Arc<View>, Vec<usize>)>>);
 
 impl Selection {
+    pub(super) fn whole(view: &Arc<View>) -> Selection {
+        Selection(Arc::new(vec![(view.clone(), (0..view.features.len()).collect())]))
+    }
+
     pub fn views(&self) -> impl Iterator<Item = &Arc<View>> + Clone {
         self.0.iter().map(|(view, _)| view)
     }

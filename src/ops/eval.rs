@@ -239,12 +239,13 @@ impl Operation for Reconcile {
             // One that cannot be defined here, for want of a variable, is not one that runs here use.
             let backend = pipeline.backend(Some(&name));
             let backend = backend.inspect_err(|error| (call.observer)(Event::Warning(&format!("{error:#}"))));
-            match backend.ok().and_then(|it| Some(it.server()?.reconcile(call.options.dry_run))) {
-                Some(Ok(databases)) => {
-                    removed.extend(databases.iter().map(|database| format!("{name}: {database}")))
+            for server in backend.iter().flat_map(|backend| backend.servers()) {
+                match server.reconcile(call.options.dry_run) {
+                    Ok(databases) => {
+                        removed.extend(databases.iter().map(|database| format!("{name}: {database}")))
+                    }
+                    Err(error) => unreached.push(format!("{name}: {error}")),
                 }
-                Some(Err(error)) => unreached.push(format!("{name}: {error}")),
-                None => {}
             }
         }
         Ok(Reconciled { removed, unreached, dry_run: call.options.dry_run })

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{AtKey, Fields, Pipeline, fields::scalar};
+use super::{
+    AtKey, Fields, Pipeline,
+    fields::scalar,
+    serving::{ProjectViews, executors},
+};
 use crate::{
     backend::{
         Backend,
@@ -12,6 +16,7 @@ use crate::{
         duckdb::DuckDb,
         postgres::Postgres,
         server::{Fingerprint, Server},
+        serving::{self, WithStores},
         trino::{Trino, TrinoConfig},
     },
     cache::pattern::normalize,
@@ -31,18 +36,32 @@ impl Pipeline {
     /// `None` is the default one.
     pub fn backend(&self, name: Option<&str>) -> Result<Arc<dyn Backend>> {
         let name = name.unwrap_or(DEFAULT_BACKEND);
-        match self.read("backends", name, |value| declared(name, Fields::of(value)?))? {
-            Some(backend) => Ok(backend),
-            None if name == DEFAULT_BACKEND => Ok(Arc::new(DuckDb::default())),
-            None => bail!(
-                "unknown backend `{name}`{}",
-                text::suggest(name, self.backend_names()?.iter().map(String::as_str))
-            ),
+        if let Some(backend) = self.serving_backends.lock().get(name) {
+            return Ok(backend.clone());
         }
+        let stores = || {
+            let views = ProjectViews::of(self.project.clone());
+            WithStores { engine: DuckDb::default(), views, executors: None }
+        };
+        let backend =
+            match self.read("backends", name, |value| declared(name, Fields::of(value)?, stores()))? {
+                Some(backend) => backend,
+                None if [DEFAULT_BACKEND, serving::KIND].contains(&name) => {
+                    declared(name, Fields::default(), stores())?
+                }
+                None => bail!(
+                    "unknown backend `{name}`{}",
+                    text::suggest(name, self.backend_names()?.iter().map(String::as_str))
+                ),
+            };
+        if backend.kind() == serving::KIND {
+            self.serving_backends.lock().insert(name.to_owned(), backend.clone());
+        }
+        Ok(backend)
     }
 }
 
-fn declared(name: &str, mut fields: Fields) -> Result<Arc<dyn Backend>> {
+fn declared(name: &str, mut fields: Fields, stores: WithStores) -> Result<Arc<dyn Backend>> {
     match fields.text("kind")?.unwrap_or_else(|| name.to_owned()).to_lowercase().as_str() {
         "duckdb" => {
             fields.only(["path", "settings"].into_iter())?;
@@ -50,7 +69,11 @@ fn declared(name: &str, mut fields: Fields) -> Result<Arc<dyn Backend>> {
                 .text("path")?
                 .map(|path| normalize(&path).into_owned())
                 .filter(|path| path != ":memory:");
-            Ok(Arc::new(DuckDb { path, settings: settings(&mut fields)? }))
+            Ok(Arc::new(WithStores { engine: DuckDb { path, settings: settings(&mut fields)? }, ..stores }))
+        }
+        serving::KIND => {
+            fields.only(["executors"].into_iter())?;
+            Ok(Arc::new(WithStores { executors: Some(Arc::new(executors(&mut fields)?)), ..stores }))
         }
         "postgres" | "postgresql" => {
             fields.only(["url", "template", "settings", "fingerprint"].into_iter())?;
@@ -92,13 +115,13 @@ fn declared(name: &str, mut fields: Fields) -> Result<Arc<dyn Backend>> {
         }
         kind => Err(anyhow!(
             "unknown kind `{kind}`{}",
-            text::suggest(kind, ["duckdb", "postgres", "trino", "bigquery"])
+            text::suggest(kind, ["duckdb", "postgres", "trino", "bigquery", serving::KIND])
         )
         .context(AtKey("kind".into()))),
     }
 }
 
-fn required(fields: &mut Fields, key: &str) -> Result<String> {
+pub(super) fn required(fields: &mut Fields, key: &str) -> Result<String> {
     fields.text(key)?.filter(|text| !text.trim().is_empty()).with_context(|| format!("it needs a `{key}`"))
 }
 

@@ -111,13 +111,16 @@ impl Planner<'_> {
         if is_featureql {
             let dialect =
                 dialect_for(engine.backend.kind()).context("FeatureQL has no dialect for this backend")?;
-            text = Session::stored(&self.project.data_folder(), dialect).translate(&text, Detail::Sql)?.sql;
+            let session = Session::stored(&self.project.data_folder(), dialect);
+            let translation = session.translate(&text, Detail::Sql)?;
+            ensure!(!translation.has_lookups(), "a source needs history, which VIEW(...) and executors lack");
+            text = translation.sql;
         }
         Input::query(&text, engine).map(Some)
     }
 
     /// The outer `None` is as for [`Planner::input`], and the inner one is for a view with no source.
-    fn input_of(&mut self, view: &View) -> Result<Option<Option<Input>>> {
+    pub(super) fn input_of(&mut self, view: &View) -> Result<Option<Option<Input>>> {
         let Some(source) = &view.source else { return Ok(Some(None)) };
         Ok(self.input(source).with_context(|| format!("the source of {}", view.name))?.map(Some))
     }

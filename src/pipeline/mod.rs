@@ -12,6 +12,7 @@ mod plan;
 mod producers;
 mod project;
 mod serve;
+mod serving;
 mod template;
 
 use std::sync::Arc;
@@ -50,6 +51,10 @@ pub struct Pipeline {
     pub templates: Templates,
     /// What `client` records and `SHOW DOCS` in its tests reach.
     pub tools: Option<&'static dyn Tools>,
+    /// Where its feature views are, for the backends to read.
+    project: Option<Project>,
+    /// Made once, since they keep connections to their stores.
+    serving_backends: parking_lot::Mutex<FxHashMap<String, Arc<dyn crate::backend::Backend>>>,
     /// Each with its file.
     default: Vec<(String, usize)>,
     by_name: FxHashMap<Arc<str>, usize>,

@@ -135,6 +135,7 @@ impl Project {
             paths = cache.files.list(PIPELINES_FOLDER).context("cannot read pipelines/")?;
             paths.retain(|path| super::file::is_pipeline(path));
         }
-        Pipeline::load(&paths, &self.overrides, cache)
+        let pipeline = Pipeline::load(&paths, &self.overrides, cache)?;
+        Ok(Pipeline { project: Some(self.clone()), ..pipeline })
     }
 }

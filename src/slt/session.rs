@@ -32,6 +32,7 @@ impl Session {
         let options = OpenOptions {
             only_reads,
             single_threaded: true,
+            fixtures: true,
             verbatim: dialect == Dialect::Rs,
             settings,
             sandbox,

@@ -7,7 +7,7 @@ use crate::harness::repository;
 
 on_both_stores!(shows_the_six_personas, swipes_at_once_are_all_counted);
 
-fn demo(online: Online) -> Project {
+pub(super) fn demo(online: Online) -> Project {
     Project::new(online, &std::fs::read_to_string(repository("pipelines/fraud.yaml")).unwrap())
 }
 

@@ -28,6 +28,7 @@ mod demo;
 mod faults;
 mod inputs;
 mod loading;
+mod serving;
 mod training;
 
 #[derive(Clone, Copy, PartialEq)]

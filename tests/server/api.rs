@@ -198,3 +198,21 @@ fn edits_are_picked_up_and_a_broken_one_changes_nothing() {
     server.post("/admin/reload", json!({})).is(200);
     assert_eq!(server.get("/capabilities").ok()["definitions_error"], Json::Null);
 }
+
+#[test]
+fn a_serving_backend_answers_from_the_online_store_and_lists_its_executors() {
+    let sandbox = super::demo();
+    let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let executors = json!({"cache": {"url": format!("redis://{}", unused.local_addr().unwrap())}});
+    let pipeline =
+        json!({"backends": {"serving": {"executors": executors}}, "serve": {"backends": ["serving"]}});
+    sandbox.write("pipelines/serving.yaml", pipeline.to_string());
+    let server = Server::start(&sandbox, &[]);
+    assert_eq!(server.get("/capabilities").ok()["serving_executors"], json!(["cache"]));
+    let query = "DEFINE K := INPUT(VARCHAR),
+        V := EXTERNAL_COLUMNS(card_id VARCHAR BIND TO K, txn_count_1h BIGINT FROM VIEW(card_velocity))
+        RETURN N := V[txn_count_1h] FOR K := BIND_VALUE('C-4471')";
+    let reply = server.post("/query", json!({"query": query, "backend": "serving", "structured": true})).ok();
+    assert_eq!(reply["dataframe"], json!([{"N": 7}]), "{reply}");
+    assert!(server.run("/query", query).to_string().contains("outside the sandbox"));
+}

@@ -172,7 +172,10 @@ impl<'a> Checker<'a> {
 
     pub(super) fn unbound(&self, input: NodeId, span: Span) -> Fault {
         let name = write_name(self.dag.label(input).unwrap_or_default());
-        let values = match self.dag.sources.iter().find(|source| source.declared_keys == [input]) {
+        let is_listed = |source: &&dag::Source| {
+            source.declared_keys == [input] && !matches!(source.origin, Origin::Live(_))
+        };
+        let values = match self.dag.sources.iter().find(is_listed) {
             Some(source) => format!("BIND_COLUMNS({} FROM {})", source.columns[0].0, source.origin),
             None => "BIND_VALUES(ARRAY[...])".to_owned(),
         };

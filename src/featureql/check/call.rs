@@ -15,7 +15,7 @@ use crate::featureql::{
 };
 
 /// Names that are called like functions and are not in the table.
-const FORMS: [&str; 15] = [
+const FORMS: [&str; 18] = [
     "BIND_COLUMNS",
     "BIND_KEYSET",
     "BIND_SQL",
@@ -25,9 +25,12 @@ const FORMS: [&str; 15] = [
     "ENTITY",
     "EXTEND",
     "EXTERNAL_COLUMNS",
+    "EXTERNAL_REDIS",
     "INPUT",
     "KEYSET",
     "RELATED",
+    "SOURCE_JDBC",
+    "SOURCE_REDIS",
     "TRANSFORM",
     "TRY_CAST",
     "VARIANT",

@@ -104,6 +104,7 @@ impl<'a> Checker<'a> {
             ExprKind::Index(operands) => self.index(&operands[0], &operands[1], span),
             ExprKind::Call(call) => self.call(call, span),
             ExprKind::External(declared) => self.external(declared),
+            ExprKind::Redis(keys, source) => self.redis(keys, source, span),
             ExprKind::Extend(extend) => self.extend(extend, span),
             ExprKind::Transform(rows, query) => self.transform(rows, query),
             ExprKind::Variant { target, replaced, with } => self.variant(target, replaced, with, span),
@@ -111,7 +112,7 @@ impl<'a> Checker<'a> {
                 misplaced("a type is not a value", "TYPE '...' goes in JSON_PARSE_AS(text, TYPE '...')")
             }
             ExprKind::Bind(_) => misplaced("a binding is not a value", "write `FOR INPUT_NAME := BIND_...`"),
-            ExprKind::Entity | ExprKind::Input(_) | ExprKind::Keyset(_) => {
+            ExprKind::Entity | ExprKind::Input(_) | ExprKind::Keyset(_) | ExprKind::Executor(_) => {
                 misplaced("this needs a name of its own", "define it by itself, as in `ID := INPUT(BIGINT)`")
             }
         }

@@ -4,6 +4,7 @@ mod binding;
 mod call;
 mod convert;
 mod expression;
+mod live;
 mod names;
 mod query;
 mod reduction;
@@ -21,7 +22,7 @@ use super::{
     limits,
     syntax::{
         Renames,
-        ast::{Expr, ExprKind, Item, Name, Query},
+        ast::{Executor, Expr, ExprKind, Item, Name, Query},
         format_expression,
     },
 };
@@ -41,6 +42,7 @@ enum Meaning {
     Value(NodeId),
     Entity,
     Keyset(Origin, Vec<(Identifier, Type)>),
+    Executor(Executor),
 }
 
 /// The swaps of one `VARIANT`, each with whether it was ever met.
@@ -174,6 +176,7 @@ impl<'a> Checker<'a> {
                 (self.dag[*node].ty.to_string(), inputs.map(str::to_owned).collect())
             }
             Some(Meaning::Keyset(..)) => ("KEYSET".to_owned(), Vec::new()),
+            Some(Meaning::Executor(_)) => ("SOURCE".to_owned(), Vec::new()),
             _ => ("ENTITY".to_owned(), Vec::new()),
         };
         Feature {
@@ -266,6 +269,9 @@ impl<'a> Checker<'a> {
         let (what, hint) = match self.meaning(id, name.span)? {
             Meaning::Value(node) => return Ok(node),
             Meaning::Entity => ("an entity", format!("use it in a type: INPUT(BIGINT#{})", name.key())),
+            Meaning::Executor(_) => {
+                ("a source", format!("read it with EXTERNAL_REDIS or FROM VIEW({}[table])", name.key()))
+            }
             Meaning::Keyset(..) => ("a keyset", format!("bind an input to it: BIND_KEYSET({})", name.key())),
         };
         Err(Fault::new(
@@ -338,6 +344,7 @@ impl<'a> Checker<'a> {
         let expr = self.definitions[id].expr;
         Ok(match &expr.kind {
             ExprKind::Entity => Meaning::Entity,
+            ExprKind::Executor(executor) => Meaning::Executor(Executor::clone(executor)),
             ExprKind::Input(ty) => {
                 let ty = self.resolve_type(ty)?;
                 Meaning::Value(*self.inputs.entry(id).or_insert_with(|| self.dag.input(ty)))
@@ -456,6 +463,8 @@ fn outermost_function(expr: &Expr) -> &str {
         ExprKind::Input(_) => "INPUT",
         ExprKind::External(_) => "EXTERNAL_COLUMNS",
         ExprKind::Keyset(_) => "KEYSET",
+        ExprKind::Executor(executor) => executor.function(),
+        ExprKind::Redis(..) => "EXTERNAL_REDIS",
         ExprKind::Bind(_) => "BIND",
         ExprKind::Extend(_) => "EXTEND",
         ExprKind::Transform(..) => "TRANSFORM",

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Checker, call::Fitted, defined_twice, only_renames, related::Replacements};
 use crate::featureql::{
-    Field, Identifier, Literal, Span, Type,
+    Field, Identifier, Literal, Origin, Span, Type,
     dag::{Children, Collapse, NodeId, Op, Parts, Reduction, Select, Source},
     error::{Checked, Fault, code, near_names},
     syntax::ast::{Columns, Direction, Expr, ExprKind, Extend, Item, Name, Query},
@@ -153,21 +153,8 @@ impl<'a> Checker<'a> {
             let hint = "add `BIND TO INPUT_NAME` after the key column's type";
             return Err(Fault::new(code::BINDING, declared.origin_span, "this source has no key", hint));
         }
-        self.spend(self.dag.sources.len(), declared.origin_span)?;
-        let same = |source: &Source| {
-            source.origin == declared.origin && source.columns.iter().take(source.keys).eq(&key_columns)
-        };
-        let source = self.dag.sources.iter().position(same).unwrap_or_else(|| {
-            self.dag.sources.push(Source {
-                name: self.at.defining.map_or("source", |id| &self.definitions[id].name).to_owned(),
-                origin: declared.origin.clone(),
-                columns: key_columns.iter().cloned().collect(),
-                keys: keys.len(),
-                declared_keys: keys.clone(),
-                span: self.in_text(declared.origin_span),
-            });
-            self.dag.sources.len() - 1
-        });
+        let origin = self.origin_of(declared)?;
+        let source = self.source(origin, &key_columns, &keys, declared.origin_span)?;
         let mut fields = Vec::new();
         for (typed, declaration) in columns.into_iter().zip(&declared.columns) {
             let column = self.dag.sources[source].columns.insert_full(stored(&typed)).0;
@@ -175,6 +162,35 @@ impl<'a> Checker<'a> {
             fields.push((typed.0.text, lookup, declaration.span));
         }
         self.build_row(fields)
+    }
+
+    /// The source with this origin and these key columns, which is added if it is new.
+    pub(super) fn source(
+        &mut self,
+        origin: Origin,
+        key_columns: &[(Identifier, Type)],
+        keys: &[NodeId],
+        span: Span,
+    ) -> Checked<usize> {
+        self.spend(self.dag.sources.len(), span)?;
+        // Redis's values are of every kind, and an engine may cast those that another expression looked up.
+        let is_shared = !matches!(origin, Origin::Live(crate::backend::serving::Live::Redis(_)));
+        let same = |source: &Source| {
+            source.origin == origin
+                && source.columns.iter().take(source.keys).eq(key_columns)
+                && (is_shared || source.declared_keys == keys)
+        };
+        Ok(self.dag.sources.iter().position(same).unwrap_or_else(|| {
+            self.dag.sources.push(Source {
+                name: self.at.defining.map_or("source", |id| &self.definitions[id].name).to_owned(),
+                origin,
+                columns: key_columns.iter().cloned().collect(),
+                keys: keys.len(),
+                declared_keys: keys.to_vec(),
+                span: self.in_text(span),
+            });
+            self.dag.sources.len() - 1
+        }))
     }
 
     pub(super) fn extend(&mut self, extend: &'a Extend, span: Span) -> Checked<NodeId> {

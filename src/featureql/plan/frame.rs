@@ -387,7 +387,8 @@ impl Frame<'_, '_, '_> {
                     |(key, value)| format!("{} = {value}", self.planner.source_column(source, &alias, key));
                 let equal: Vec<String> = values.iter().enumerate().map(equal).collect();
                 let kind = if required { "JOIN" } else { "LEFT JOIN" };
-                query.from.push(format!("{kind} {relation} ON {}", equal.join(" AND ")));
+                let mark = self.planner.note_lookup(source, &values, query);
+                query.from.push(format!("{kind} {relation} ON {}{mark}", equal.join(" AND ")));
                 query.conditions.extend(self.planner.guard(source, &alias, &values));
                 columns.into_iter().map(|column| self.planner.source_column(source, &alias, column)).collect()
             }

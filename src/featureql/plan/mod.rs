@@ -5,6 +5,7 @@
 
 mod frame;
 mod grains;
+pub(super) mod live;
 mod relations;
 mod render;
 mod text;
@@ -14,6 +15,7 @@ use rustc_hash::FxHashMap;
 
 use self::{
     grains::Scope,
+    live::{LiveTable, Lookups},
     relations::{BoundRelation, SourceUse},
     text::{Names, SqlQuery},
 };
@@ -52,6 +54,11 @@ struct Planner<'a, 'p> {
     /// `None` while the binding is being written.
     bindings: FxHashMap<usize, Option<BoundRelation>>,
     reads: Vec<Read>,
+    live_tables: Vec<LiveTable>,
+    /// For each join to a live source, that source's table and a query for the keys.
+    key_queries: Vec<(String, String)>,
+    /// The sources whose own rows are a binding's.
+    scanned: Vec<usize>,
     /// The CTEs of bindings, which any later one may read.
     shared: Vec<String>,
     steps: Vec<String>,
@@ -65,7 +72,7 @@ pub(super) fn to_sql(
     select: &Select,
     dialect: &dyn Dialect,
     is_unique: &mut KeyProof,
-) -> Checked<(String, Vec<Read>)> {
+) -> Checked<(String, Vec<Read>, Lookups)> {
     let bound = dag.bindings.iter().filter_map(|binding| match &binding.rows {
         Rows::Columns { origin, .. } => Some(origin),
         _ => None,
@@ -80,6 +87,9 @@ pub(super) fn to_sql(
         sources: IndexMap::new(),
         bindings: FxHashMap::default(),
         reads: Vec::new(),
+        live_tables: Vec::new(),
+        key_queries: Vec::new(),
+        scanned: Vec::new(),
         shared: Vec::new(),
         steps: Vec::new(),
         step_count: 0,
@@ -88,9 +98,10 @@ pub(super) fn to_sql(
     };
     let body = planner.select(select)?.text("");
     let mut ctes = planner.source_ctes()?;
-    ctes.extend(planner.shared.into_iter().chain(planner.steps));
-    let sql = if ctes.is_empty() { body } else { format!("WITH {}\n{body}", ctes.join(",\n")) };
-    Ok((sql, planner.reads))
+    ctes.extend(planner.shared.drain(..).chain(planner.steps.drain(..)));
+    let with = if ctes.is_empty() { String::new() } else { format!("WITH {}\n", ctes.join(",\n")) };
+    let (sql, lookups) = planner.finish_lookups(with, &body);
+    Ok((sql, planner.reads, lookups))
 }
 
 impl Planner<'_, '_> {

@@ -8,12 +8,16 @@ use super::{
     DUPLICATE_KEY, Planner, Read,
     frame::{Base, Scan},
     grains::Scope,
+    live::column_name,
     text::{Names, SqlQuery},
 };
-use crate::featureql::{
-    Identifier, Origin, Span, Type,
-    dag::{Binding, Children, NodeId, Op, Rows},
-    error::{Checked, Fault, code},
+use crate::{
+    backend::serving::Live,
+    featureql::{
+        Identifier, Origin, Span, Type,
+        dag::{Binding, Children, NodeId, Op, Rows},
+        error::{Checked, Fault, code},
+    },
 };
 
 const REPEATED: &str = "repeated";
@@ -39,7 +43,11 @@ impl Planner<'_, '_> {
             let mut names = Names::default();
             names.fresh("", REPEATED);
             let cte = self.names.fresh("src_", &source.name);
-            SourceUse { cte, columns: IndexMap::new(), names, unique: (self.is_unique)(source) }
+            let unique = match source.origin {
+                Origin::Live(ref live) => !matches!(live, Live::Table(..)),
+                _ => (self.is_unique)(source),
+            };
+            SourceUse { cte, columns: IndexMap::new(), names, unique }
         })
     }
 
@@ -83,10 +91,21 @@ impl Planner<'_, '_> {
     pub(super) fn source_ctes(&mut self) -> Checked<Vec<String>> {
         let mut ctes = Vec::new();
         for (index, used) in mem::take(&mut self.sources) {
+            let (source, mut fetched) = (&self.dag.sources[index], Vec::new());
+            let relation = match &source.origin {
+                Origin::Live(live) => {
+                    fetched.extend(
+                        (0..source.keys).chain(used.columns.keys().copied().filter(|at| *at >= source.keys)),
+                    );
+                    self.live_source(index, live.clone(), &fetched)?
+                }
+                origin => self.origin(origin, source.span)?,
+            };
             let source = &self.dag.sources[index];
-            let relation = self.origin(&source.origin, source.span)?;
             let value = |column: usize| {
-                self.dialect.declared_column(&source.columns[column].0, &source.columns[column].1)
+                let ((name, ty), place) =
+                    (&source.columns[column], fetched.iter().position(|at| *at == column));
+                self.dialect.declared_column(place.map(column_name).as_ref().unwrap_or(name), ty)
             };
             let mut query = SqlQuery { from: vec![format!("{relation} AS t")], ..SqlQuery::default() };
             let mut columns: Vec<(&usize, &String)> = used.columns.iter().collect();
@@ -155,6 +174,7 @@ impl Planner<'_, '_> {
             base.cross_join(cte);
             return Ok(());
         };
+        self.scanned.push(source);
         let (relation, alias) = self.source_relation(source, &base.from);
         base.cross_join(relation);
         let values: Vec<String> =
@@ -255,6 +275,16 @@ impl Planner<'_, '_> {
                     .extend([(element, "elements.element".to_owned()), (place, "elements.place".to_owned())]);
                 query = self.frame(base, &[values.as_slice(), &[place]].concat(), &[], None)?;
             }
+            Rows::Columns { origin: Origin::Live(live), names } => {
+                let table = self.live_binding(
+                    live,
+                    names.iter().cloned().zip(types.clone()).collect(),
+                    binding.span,
+                )?;
+                query.from.push(format!("{table} AS t"));
+                let column = |(at, ty)| self.dialect.declared_column(&column_name(at), ty);
+                query.columns = types.iter().enumerate().map(column).collect();
+            }
             Rows::Columns { origin, names } => {
                 let by_position = |at| Identifier { text: format!("column_{}", at + 1), quoted: false };
                 let positions: Vec<Identifier> = (names.len()..types.len()).map(by_position).collect();
@@ -279,6 +309,7 @@ impl Planner<'_, '_> {
                 });
             }
             Rows::Keys { source, columns: keys } => {
+                self.scanned.push(*source);
                 let cte = self.source(*source).cte.clone();
                 query.columns = keys.iter().map(|&key| self.source_column(*source, &cte, key)).collect();
                 query.conditions = query.columns.iter().map(|key| format!("{key} IS NOT NULL")).collect();

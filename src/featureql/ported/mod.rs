@@ -368,7 +368,7 @@ impl Dialect for Ported {
                 Some(parts.iter().map(|part| self.external_identifier(part)).collect::<Vec<_>>().join("."))
             }
             Origin::Sql(sql) => Some(format!("({})", closable(sql))),
-            Origin::Parquet(_) => None,
+            Origin::Parquet(_) | Origin::Live(_) => None,
         }
     }
 

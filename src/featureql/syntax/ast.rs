@@ -1,6 +1,9 @@
 //! The syntax tree. Nothing in it is resolved.
 
-use crate::featureql::{Span, Type};
+use crate::{
+    backend::serving::{Live, Route},
+    featureql::{Span, Type},
+};
 
 #[derive(Default)]
 pub struct Script {
@@ -107,6 +110,13 @@ pub struct Identifier {
     pub quoted: bool,
 }
 
+impl Identifier {
+    /// As a database that folds names to lower case has it.
+    pub fn folded(&self) -> String {
+        if self.quoted { self.text.clone() } else { self.text.to_ascii_lowercase() }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Direction {
     pub descending: bool,
@@ -171,6 +181,9 @@ pub enum ExprKind {
     Input(TypeExpr),
     External(Columns),
     Keyset(Columns),
+    Executor(Box<Executor>),
+    /// A key, perhaps a field, and the source.
+    Redis(Vec<Expr>, Name),
     Bind(Binding),
     Extend(Box<Extend>),
     Transform(Box<Expr>, Box<Query>),
@@ -261,11 +274,27 @@ pub enum Origin {
     Table(Vec<Identifier>),
     Sql(String),
     Parquet(String),
+    Live(Live),
+}
+
+/// `SOURCE_REDIS`, or `SOURCE_JDBC`, which has tables. With none listed, any may be read.
+#[derive(Clone)]
+pub struct Executor {
+    pub route: Route,
+    pub tables: Option<Vec<String>>,
+}
+
+impl Executor {
+    pub fn function(&self) -> &'static str {
+        if self.tables.is_some() { "SOURCE_JDBC" } else { "SOURCE_REDIS" }
+    }
 }
 
 pub struct Columns {
     pub columns: Vec<Column>,
     pub origin: Origin,
+    /// The source whose table `origin` names, in `VIEW(source[table])`.
+    pub via: Option<Name>,
     pub origin_span: Span,
 }
 

@@ -10,6 +10,7 @@ use super::{
     parser::is_reserved,
 };
 use crate::{
+    backend::serving::Live,
     featureql::{Span, limits},
     text::{sql_identifier, sql_string},
 };
@@ -74,6 +75,9 @@ impl fmt::Display for Origin {
             }
             Origin::Sql(sql) => write!(out, "SQL({})", closable(sql)),
             Origin::Parquet(path) => out.write_str(&sql_string(path)),
+            Origin::Live(Live::View(name)) => write!(out, "VIEW({})", write_name(name)),
+            Origin::Live(Live::Redis(_)) => out.write_str("Redis"),
+            Origin::Live(Live::Table(_, parts)) => write!(out, "the table {}", parts.join(".")),
         }
     }
 }
@@ -412,6 +416,28 @@ impl Writer<'_> {
                 self.type_expr(ty);
             }
             ExprKind::External(columns) => self.columns("EXTERNAL_COLUMNS(", columns, self.multiline),
+            ExprKind::Executor(executor) => {
+                self.put(&format!("{}({}", executor.function(), sql_string(&executor.route.executor)));
+                let tables = executor.tables.iter().filter(|tables| !tables.is_empty()).map(|tables| {
+                    format!(
+                        "tables=ARRAY[{}]",
+                        Vec::from_iter(tables.iter().map(|it| sql_string(it))).join(", ")
+                    )
+                });
+                let timeout = executor.route.timeout.map(humantime::format_duration);
+                let options = Vec::from_iter(tables.chain(timeout.map(|it| format!("timeout='{it}'"))));
+                if !options.is_empty() {
+                    self.put(&format!(" WITH ({})", options.join(", ")));
+                }
+            }
+            ExprKind::Redis(keys, source) => {
+                ["EXTERNAL_REDIS(KEY ", " FIELD "]
+                    .iter()
+                    .zip(keys)
+                    .for_each(|(word, key)| self.after(word, key));
+                self.put(" FROM ");
+                self.name(source);
+            }
             ExprKind::Keyset(columns) => self.columns("KEYSET(", columns, false),
             ExprKind::Bind(Binding::Columns(columns)) => self.columns("BIND_COLUMNS(", columns, false),
             ExprKind::Bind(Binding::Value(value)) => self.after("BIND_VALUE(", value),
@@ -514,7 +540,17 @@ impl Writer<'_> {
             }
             column.bound_to.iter().for_each(|key| self.after(" BIND TO ", key));
         }
-        self.put(&format!("{gap}FROM {}", columns.origin));
+        match (&columns.via, &columns.origin) {
+            (Some(source), Origin::Table(parts)) => {
+                self.put(&format!("{gap}FROM VIEW("));
+                self.name(source);
+                self.put(&format!(
+                    "[{}])",
+                    Vec::from_iter(parts.iter().map(Identifier::to_string)).join(".")
+                ));
+            }
+            (_, origin) => self.put(&format!("{gap}FROM {origin}")),
+        }
         if one_a_line {
             self.put(&format!("\n{INDENT}"));
         }

@@ -1,7 +1,7 @@
 //! Types, and the calls that have a syntax of their own between their brackets.
 
 use super::{
-    ast::{Binding, Column, Columns, Expr, ExprKind, Extend, Literal, Origin, TypeExpr},
+    ast::{Binding, Column, Columns, Expr, ExprKind, Extend, Identifier, Literal, Origin, TypeExpr},
     expression::plain_call,
     lexer::{Kind, tokenize},
     parser::Parser,
@@ -48,6 +48,8 @@ impl Parser<'_> {
             "ENTITY" => ExprKind::Entity,
             "INPUT" => ExprKind::Input(self.type_expr()?),
             "EXTERNAL_COLUMNS" => ExprKind::External(self.columns(true, true)?),
+            "EXTERNAL_REDIS" => self.external_redis()?,
+            "SOURCE_REDIS" | "SOURCE_JDBC" => self.executor(name == "SOURCE_JDBC")?,
             "KEYSET" => ExprKind::Keyset(self.columns(true, false)?),
             "EXTRACT" => {
                 let unit = self.field_name()?;
@@ -99,25 +101,32 @@ impl Parser<'_> {
             if self.at("(") { self.bracketed(|parser| parser.list(column))? } else { self.list(column)? };
         self.expect("FROM")?;
         let first = self.peek().span;
-        let origin = self.origin()?;
-        self.origins.push(origin.clone());
-        Ok(Columns { columns, origin, origin_span: self.since(first) })
+        let (origin, via) = match self.eat("VIEW") {
+            true => self.bracketed(|parser| parser.view(keyed))?,
+            false => (self.origin()?, None),
+        };
+        self.origins.extend(via.is_none().then(|| origin.clone()));
+        Ok(Columns { columns, origin, via, origin_span: self.since(first) })
     }
 
     fn origin(&mut self) -> Checked<Origin> {
         match self.eat_any(&["TABLE", "SQL", "PARQUET"]) {
             Some("SQL") => self.bracketed(Self::sql).map(Origin::Sql),
-            Some("TABLE") if self.ahead(1).kind != Kind::Text => self.bracketed(|parser| {
-                let mut parts = vec![parser.identifier()?];
-                while parser.eat(".") {
-                    parts.push(parser.identifier()?);
-                }
-                Ok(Origin::Table(parts))
-            }),
+            Some("TABLE") if self.ahead(1).kind != Kind::Text => {
+                self.bracketed(Self::table_name).map(Origin::Table)
+            }
             Some(_) => self.bracketed(Self::text).map(Origin::Parquet),
             None if self.peek().kind == Kind::Text => self.text().map(Origin::Parquet),
             None => Err(self.unexpected("`TABLE(name)`, `SQL(query)` or 'file.parquet'")),
         }
+    }
+
+    pub(super) fn table_name(&mut self) -> Checked<Vec<Identifier>> {
+        let mut parts = vec![self.identifier()?];
+        while self.eat(".") {
+            parts.push(self.identifier()?);
+        }
+        Ok(parts)
     }
 
     fn sql(&mut self) -> Checked<String> {

@@ -5,6 +5,7 @@ mod expression;
 mod format;
 mod forms;
 mod lexer;
+mod live;
 mod parser;
 mod statement;
 

@@ -98,6 +98,7 @@ impl Diagnose {
         ));
         if let Ok(translation) = translation {
             diagnosis.steps.extend(self.run_steps(session, &translation, connection));
+            let _ = translation.declare_lookups(connection);
             let plan =
                 session.dialect().explain_json(&translation.sql).and_then(|sql| connection.query(&sql).ok());
             diagnosis.explain_json =
@@ -121,6 +122,9 @@ impl Diagnose {
     ) -> Vec<Step> {
         let mut run = |name: &str, translation: &Translation| {
             let (started, mut rows) = (Instant::now(), 0);
+            if let Err(error) = session.look_up(&self.query, translation, connection) {
+                return Step::new(name, started, Err(error));
+            }
             let outcome = connection.stream(&translation.sql, Cells::Typed, &mut |delivery| {
                 rows += if let Delivery::Rows(batch) = delivery { batch.len() } else { 0 };
                 Ok(())

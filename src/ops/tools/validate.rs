@@ -172,7 +172,9 @@ impl Validate {
                 if let Some((connection, sql)) =
                     connection.filter(|_| self.check_sql).zip(lone_query(&translation))
                 {
-                    let checked = connection.execute(&session.dialect().dry_run(sql));
+                    let checked = translation
+                        .declare_lookups(connection)
+                        .and_then(|()| connection.execute(&session.dialect().dry_run(sql)));
                     reply.sql_valid = Some(checked.is_ok());
                     if let Err(error) = checked {
                         reply.findings.errors.push(session.explain(
