@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod eval;
 pub mod features;
 pub mod init;
+pub mod matrix;
 pub mod merge;
 mod registry;
 pub mod run;

@@ -10,11 +10,10 @@ use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Operation, Reply};
+use super::{Call, Operation, Reply, matrix::Matrix};
 use crate::{
     graph::{self, Forecast, NodeResult, Report, RunOptions, Status},
     pipeline::{Goal, Plan},
-    report::matrix::Matrix,
     text::count,
 };
 

@@ -2,5 +2,4 @@
 
 pub mod html;
 pub mod junit;
-pub mod matrix;
 pub mod progress;
