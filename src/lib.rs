@@ -18,5 +18,6 @@ pub mod report;
 pub mod rows;
 pub mod shell;
 pub mod slt;
+pub mod snf;
 pub mod sql_target;
 pub mod text;

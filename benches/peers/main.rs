@@ -8,6 +8,7 @@ mod measure;
 mod postgres;
 mod server;
 mod slt;
+mod sql2fql;
 
 use anyhow::Result;
 
@@ -21,6 +22,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("slt-cold", slt::beside_the_crate),
     ("eval-inspect", eval::beside_inspect),
     ("eval-slow-replies", eval::with_slow_replies),
+    ("sql2fql-spider", sql2fql::spider),
     ("featureql-translate", featureql::translate),
     ("featureql-tpch", featureql::beside_sql),
     ("features-sqlite", features::sqlite),

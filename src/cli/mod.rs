@@ -6,6 +6,7 @@ mod features;
 mod mcp;
 mod serve;
 mod session;
+mod sql2fql;
 mod text;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
@@ -90,6 +91,9 @@ enum Command {
     /// Export suites, run campaigns on models, and report their scores
     #[command(subcommand)]
     Eval(eval::Command),
+    /// Translate SQL to FeatureQL through Spine Normal Form
+    #[command(subcommand)]
+    Sql2fql(sql2fql::Command),
     /// Read, load and describe the feature store
     #[command(subcommand)]
     Features(features::Command),
@@ -138,6 +142,7 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Sql(given) => session.perform(given.read(&session.project, |it| &mut it.query)?),
         Command::Describe(operation) => session.perform(operation),
         Command::Docs(operation) => session.perform(operation),
+        Command::Sql2fql(command) => sql2fql::perform(&session, command),
         Command::Eval(command) => eval::perform(&session, command),
         Command::Features(command) => features::perform(&session, command),
         Command::Serve(command) => command.perform(&session),

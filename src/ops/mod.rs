@@ -12,6 +12,7 @@ mod registry;
 pub mod run;
 pub mod service;
 pub mod slt;
+pub mod sql2fql;
 pub mod targets;
 pub mod tools;
 

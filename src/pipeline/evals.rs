@@ -1,4 +1,4 @@
-//! The nodes of `export` and `campaign` targets.
+//! The nodes of `export`, `campaign` and `sql2fql` targets.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use crate::{
     eval::{self, Campaign, Exam, Rules, SUITES_FOLDER, Suite},
     graph::{NodeId, Policy},
     llm::Budget,
+    snf,
 };
 
 impl Planner<'_> {
@@ -22,7 +23,8 @@ impl Planner<'_> {
         }
         let mut campaign = Campaign::load(&name, self.cache)?;
         campaign.min_score = target.fields.take("min_score")?.or(campaign.min_score);
-        self.add_campaign(Budget::new(campaign.max_cost), campaign, target.name.clone(), &target.policy)
+        let add = if target.kind == Kind::Sql2fql { Self::add_sql2fql } else { Self::add_campaign };
+        add(self, Budget::new(campaign.max_cost), campaign, target.name.clone(), &target.policy)
     }
 
     /// Loads a suite and has `add` put nodes on it. They wait for the targets that make its files or its data.
@@ -49,6 +51,20 @@ impl Planner<'_> {
         self.add_exam(suite, Rules::default(), target, policy, |exam| {
             eval::add_export(exam);
             Ok(())
+        })
+    }
+
+    pub fn add_sql2fql(
+        &mut self,
+        budget: Budget,
+        campaign: Campaign,
+        target: Arc<str>,
+        policy: &Policy,
+    ) -> Result<Vec<NodeId>> {
+        let (cache, data_folder, name) = (self.cache, self.project.data_folder(), campaign.name.clone());
+        self.add_exam(&campaign.suite.clone(), campaign.rules(), target, policy, |exam| {
+            snf::add_campaign(exam, campaign, budget, cache, &data_folder)
+                .with_context(|| format!("campaign `{name}`"))
         })
     }
 

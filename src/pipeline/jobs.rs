@@ -143,7 +143,7 @@ impl Planner<'_> {
             Kind::Group => Ok(Vec::new()),
             Kind::Run => self.add_command(target),
             Kind::Sql => self.add_sql(target),
-            Kind::Export | Kind::Campaign => self.add_eval_target(target),
+            Kind::Export | Kind::Campaign | Kind::Sql2fql => self.add_eval_target(target),
             Kind::Materialize => self.add_materialize_target(target),
             Kind::Push => self.add_push(target),
             Kind::TrainingSet => self.add_training_set(target),

@@ -11,18 +11,20 @@ pub enum Kind {
     Slt,
     Export,
     Campaign,
+    Sql2fql,
     Materialize,
     Push,
     TrainingSet,
 }
 
 /// Those that one key of the same name selects.
-pub(super) const KINDS: [Kind; 8] = [
+pub(super) const KINDS: [Kind; 9] = [
     Kind::Run,
     Kind::Sql,
     Kind::Slt,
     Kind::Export,
     Kind::Campaign,
+    Kind::Sql2fql,
     Kind::Materialize,
     Kind::Push,
     Kind::TrainingSet,
@@ -45,6 +47,7 @@ impl Kind {
             Kind::Slt => ("slt", &["inputs", "backend", "dialect", "labels"]),
             Kind::Export => ("export", &[]),
             Kind::Campaign => ("campaign", &["min_score"]),
+            Kind::Sql2fql => ("sql2fql", &["min_score"]),
             Kind::Materialize => ("materialize", &["reset"]),
             Kind::Push => ("push", &["from", "inputs", "to"]),
             Kind::TrainingSet => ("training_set", &["requests", "outputs", "full_names", "as_known"]),
@@ -60,7 +63,7 @@ impl Kind {
     pub(super) fn is_harmless(self) -> bool {
         match self {
             Kind::Group | Kind::Run | Kind::Sql | Kind::Slt | Kind::Export | Kind::TrainingSet => true,
-            Kind::Campaign | Kind::Materialize | Kind::Push => false,
+            Kind::Campaign | Kind::Sql2fql | Kind::Materialize | Kind::Push => false,
         }
     }
 }

@@ -102,7 +102,7 @@ impl<'a> Checker<'a> {
             ));
         }
         match (call.name.as_str(), call.arguments.as_slice()) {
-            ("RELATED", arguments) => self.related(arguments, span),
+            ("RELATED", arguments) => self.related(arguments, &call.children, span),
             _ if is_lineage => self.lineage(call, span),
             ("TYPEOF", [value]) => {
                 let value = self.expr(value)?;

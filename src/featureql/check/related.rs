@@ -11,7 +11,7 @@ use crate::featureql::{
     dag::{Binding, Children, Collapse, NodeId, Op, Parts, Reduction, Rows},
     error::{Checked, Fault, code},
     limits,
-    syntax::ast::{Expr, ExprKind},
+    syntax::ast::{Expr, ExprKind, Name},
 };
 
 pub(super) type Replacements = FxHashMap<NodeId, NodeId>;
@@ -20,7 +20,12 @@ pub(super) type Replacements = FxHashMap<NodeId, NodeId>;
 type Access = (usize, Vec<Option<NodeId>>);
 
 impl<'a> Checker<'a> {
-    pub(super) fn related(&mut self, arguments: &'a [Expr], span: Span) -> Checked<NodeId> {
+    pub(super) fn related(
+        &mut self,
+        arguments: &'a [Expr],
+        children: &[Name],
+        span: Span,
+    ) -> Checked<NodeId> {
         let Some((target, keys)) = arguments.split_last() else {
             return Err(Fault::new(
                 code::TYPE,
@@ -34,7 +39,18 @@ impl<'a> Checker<'a> {
             _ => self.exprs(keys)?,
         };
         let target = self.related_target(target)?;
-        let (node, used_keys) = self.relate(&keys, target, &[], span)?;
+        let children: Vec<NodeId> =
+            children.iter().map(|name| self.input_named(name)).collect::<Checked<_>>()?;
+        if !children.is_empty() && self.dag.facts(target).level == 0 {
+            let hint = "drop it, or aggregate the children, as in RELATED(COUNT(A_ID) FOR A_ID, B_ID)";
+            return Err(Fault::new(
+                code::MISPLACED,
+                span,
+                "FOR in RELATED names the rows of an aggregate",
+                hint,
+            ));
+        }
+        let (node, used_keys) = self.relate(&keys, target, &[], &children, span)?;
         if !used_keys && !keys.is_empty() && !self.dag.is_constant(target) {
             return Err(self.unrelated(&keys, target, span));
         }
@@ -72,11 +88,13 @@ impl<'a> Checker<'a> {
     }
 
     /// `target` at the keys, and whether the keys made a difference. Without `inputs`, types choose them.
+    /// Without `children`, what an aggregate reads says which rows it runs over.
     pub(super) fn relate(
         &mut self,
         keys: &[NodeId],
         target: NodeId,
         inputs: &[NodeId],
+        children: &[NodeId],
         span: Span,
     ) -> Checked<(NodeId, bool)> {
         // The keys may read the very inputs that they replace, so they go in last, all at once.
@@ -85,11 +103,11 @@ impl<'a> Checker<'a> {
             let level = checker.dag.facts(node).level;
             match &checker.dag[node].op {
                 _ if level == 0 => Ok(Some(node)),
-                Op::Aggregate(_) => checker.collapse_onto(node, &slots, span).map(Some),
+                Op::Aggregate(_) => checker.collapse_onto(node, &slots, children, span).map(Some),
                 Op::Window(_) => {
                     let grouped = checker.dag.top_aggregates(&[node], level)[0];
                     let by_group = checker.value_by(node, checker.dag.parts(grouped).keys, span)?;
-                    checker.collapse_onto(by_group, &slots, span).map(Some)
+                    checker.collapse_onto(by_group, &slots, children, span).map(Some)
                 }
                 _ => Ok(None),
             }
@@ -120,7 +138,7 @@ impl<'a> Checker<'a> {
                 // A window ranks the rows of its own entity, not those that hold the key.
                 Op::Window(_) => {
                     let by_key = checker.value_by(node, own.clone(), span)?;
-                    checker.collapse_onto(by_key, &own, span).map(Some)
+                    checker.collapse_onto(by_key, &own, &[], span).map(Some)
                 }
                 _ => Ok(None),
             }
@@ -163,7 +181,13 @@ impl<'a> Checker<'a> {
         Ok(self.dag.reduce(Op::Aggregate, Reduction::plain(signature), parts, ty))
     }
 
-    fn collapse_onto(&mut self, aggregate: NodeId, keys: &[NodeId], span: Span) -> Checked<NodeId> {
+    fn collapse_onto(
+        &mut self,
+        aggregate: NodeId,
+        keys: &[NodeId],
+        children: &[NodeId],
+        span: Span,
+    ) -> Checked<NodeId> {
         let group = self.dag.parts(aggregate).keys;
         let keys = if group.is_empty() { &[] } else { keys };
         if group.len() != keys.len() {
@@ -178,7 +202,7 @@ impl<'a> Checker<'a> {
         for (&key, &grouped_by) in keys.iter().zip(&group) {
             self.common_type(&[key, grouped_by], span, "a key and what the aggregate is grouped by")?;
         }
-        let (bindings, consumed) = self.children_of(aggregate, span)?;
+        let (bindings, consumed) = self.children_of(aggregate, children, span)?;
         let mut parameters = self.dag.facts(aggregate).inputs.to_vec();
         parameters.retain(|input| !consumed.contains(input));
         let args = [keys, &parameters].concat();
@@ -200,9 +224,15 @@ impl<'a> Checker<'a> {
 
     /// The bindings that give an aggregate its rows, and the inputs that they set.
     ///
-    /// The children are the keys that it is grouped through, with the other keys of their sources. Any other
+    /// The children are the inputs `named`, else the keys that it is grouped through,
+    /// with the other keys of their sources. Any other
     /// input is a parameter, which keeps the value that it has on the outer row.
-    fn children_of(&mut self, aggregate: NodeId, span: Span) -> Checked<(Vec<usize>, IndexSet<NodeId>)> {
+    fn children_of(
+        &mut self,
+        aggregate: NodeId,
+        named: &[NodeId],
+        span: Span,
+    ) -> Checked<(Vec<usize>, IndexSet<NodeId>)> {
         let parts = self.dag.parts(aggregate);
         let mut accesses = self.accesses(&[parts.keys.as_slice(), &[aggregate]].concat(), span)?;
         let is_key = |input: NodeId| {
@@ -215,6 +245,7 @@ impl<'a> Checker<'a> {
             let keyed: IndexSet<NodeId> = inputs.iter().copied().filter(|&input| is_key(input)).collect();
             [keyed, inputs].into_iter().find(|set| !set.is_empty())
         });
+        let seeds = if named.is_empty() { seeds } else { Some(named.iter().copied().collect()) };
         let Some(mut children) = seeds else {
             let hint = "aggregate a feature of the children, as in COUNT(ORDER_ID)";
             return Err(Fault::new(code::GRAIN, span, "nothing says which rows this aggregates", hint));

@@ -230,7 +230,7 @@ impl<'a> Checker<'a> {
             .collect();
         for item in &extend.added {
             let target = self.related_target(&item.expr)?;
-            let (node, used_keys) = self.relate(&keys, target, &inputs, item.span)?;
+            let (node, used_keys) = self.relate(&keys, target, &inputs, &[], item.span)?;
             if !used_keys && !self.dag.is_constant(target) {
                 return Err(self.unrelated(&keys, target, item.span));
             }

@@ -221,6 +221,8 @@ pub struct Call {
     pub order: Vec<SortKey>,
     pub filter: Option<Expr>,
     pub group: Vec<Expr>,
+    /// `RELATED(... FOR inputs)`.
+    pub children: Vec<Name>,
     pub within: Option<Expr>,
     pub over: Option<Over>,
 }

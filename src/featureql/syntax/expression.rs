@@ -262,6 +262,9 @@ impl Parser<'_> {
                 call.arguments.extend(self.eat(keyword).then(|| self.expression()).transpose()?);
             }
         }
+        if call.name == "RELATED" && self.eat("FOR") {
+            call.children = self.list(Self::name)?;
+        }
         call.order = self.order_by()?;
         self.expect(")")?;
         call.filter = self.predicate_after("FILTER")?;

@@ -492,6 +492,8 @@ impl Writer<'_> {
             [only] if call.order.is_empty() => self.open_ended(only),
             _ => self.list(arguments),
         }
+        self.put(if call.children.is_empty() { "" } else { " FOR " });
+        self.each(&call.children, Self::name);
         self.put(if call.order.is_empty() { "" } else { " ORDER BY " });
         self.each(&call.order, Self::sort_key);
         self.put(")");
