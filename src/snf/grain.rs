@@ -89,5 +89,7 @@ pub fn keys_of(body: &Body, width: usize) -> Vec<Vec<usize>> {
         let equal = equal.filter(|other| other.as_column().is_some() && block.group.is_none());
         [part].into_iter().chain(equal).find_map(|same| block.outputs.iter().position(|(_, e)| e == same))
     };
-    keys.iter().filter_map(|key| key.iter().map(position).collect()).collect()
+    // `GROUP BY a, a` has a key of one column.
+    let columns = |key: &Vec<Expr>| key.iter().map(position).collect::<Option<indexmap::IndexSet<usize>>>();
+    keys.iter().filter_map(columns).map(Vec::from_iter).collect()
 }
