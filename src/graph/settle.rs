@@ -145,7 +145,11 @@ impl<'a> Task<'a> {
         let (_, _, skipped) = self.gates().find(|(.., it)| status(it) == Status::Skip && !it.is_pending())?;
         let outcome =
             Outcome { status: Status::Skip, message: skipped.outcome.message.clone(), ..Outcome::default() };
-        Some(NodeResult { token: skipped.token, ..NodeResult::of(self.node, outcome) })
+        Some(NodeResult {
+            token: skipped.token,
+            cached: skipped.cached,
+            ..NodeResult::of(self.node, outcome)
+        })
     }
 
     pub(super) fn key(&self) -> Result<Key<'a>> {
