@@ -239,7 +239,7 @@ impl Effects {
                         | "lateral" => {
                             (clause, table_next) = (Clause::Tables, true);
                         }
-                        "table" => table_next = true,
+                        "table" => table_next = !follows_definition(&tokens[..index]),
                         "select" | "where" | "group" | "order" | "having" | "qualify" | "window"
                         | "values" | "set" | "returning" | "with" | "limit" => clause = Clause::Other,
                         "copy" => (self.writes, copying) = (true, Some(outer.len())),
@@ -408,6 +408,12 @@ impl Effects {
     }
 }
 
+/// In `CREATE TABLE t(i INT)`, `t(...)` is no call.
+fn follows_definition(before: &[Token]) -> bool {
+    let verbs = ["create", "replace", "temp", "temporary", "unlogged"];
+    before.last().is_some_and(|last| verbs.iter().any(|verb| last.is_word(verb)))
+}
+
 fn follows_is_distinct(before: &[Token]) -> bool {
     matches!(before, [.., is, distinct] if distinct.is_word("distinct") && (is.is_word("is") || is.is_word("not")))
 }
@@ -490,6 +496,12 @@ mod tests {
         ] {
             assert!(Effects::of(sql).writes, "{sql}");
         }
+    }
+
+    #[test]
+    fn only_what_one_connection_sees_keeps_readers_from_sharing() {
+        assert!(!Effects::of("CREATE TABLE s.t(i INT); INSERT INTO s.t(i) VALUES (1)").session);
+        assert!(Effects::of("CREATE TEMP TABLE t(i INT)").session);
     }
 
     #[test]
