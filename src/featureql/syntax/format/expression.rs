@@ -1,104 +1,10 @@
-//! Syntax tree to text, in one layout. Comments move to the line above their item.
+//! Expressions and types, with only the brackets that they need.
 
-use std::fmt;
-
-use rustc_hash::FxHashMap;
-
-use super::{
-    ast::*,
-    lexer::{starts_word, word_length},
-    parser::is_reserved,
-};
+use super::{INDENT, Writer, closable, spelling::literal, write_word};
 use crate::{
-    backend::serving::Live,
-    featureql::{Span, limits},
-    text::{sql_identifier, sql_string},
+    featureql::{limits, syntax::ast::*},
+    text::sql_string,
 };
-
-/// Full names to write instead of the names at these offsets, as they were spelled there.
-pub type Renames = FxHashMap<(usize, String), String>;
-
-const INDENT: &str = "    ";
-
-pub fn format_script(script: &Script, text: &str) -> String {
-    let mut writer = Writer { text, comments: &script.comments, multiline: true, ..Writer::default() };
-    for statement in &script.statements {
-        writer.statement(statement);
-    }
-    writer.comments_before(text.len(), "");
-    writer.out.trim_end().to_owned() + "\n"
-}
-
-/// On one line.
-pub fn format_expression(expr: &Expr, renames: Option<&Renames>) -> String {
-    let mut writer = Writer { renames, ..Writer::default() };
-    writer.open_ended(expr);
-    writer.out
-}
-
-fn is_plain(word: &str) -> bool {
-    word.starts_with(starts_word) && word_length(word) == word.len()
-}
-
-/// A name without dots, quoted if it has to be.
-pub fn write_word(word: &str) -> String {
-    if is_plain(word) && !is_reserved(word) { word.to_owned() } else { sql_identifier(word) }
-}
-
-/// A dotted name, each part quoted if it has to be.
-pub fn write_name(name: &str) -> String {
-    dotted(name.split('.'))
-}
-
-fn dotted<'a>(parts: impl Iterator<Item = &'a str>) -> String {
-    let word = |(index, part): (usize, &str)| {
-        if index > 0 && is_plain(part) { part.to_owned() } else { write_word(part) }
-    };
-    parts.enumerate().map(word).collect::<Vec<_>>().join(".")
-}
-
-impl fmt::Display for Identifier {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&if self.quoted { sql_identifier(&self.text) } else { self.text.clone() })
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Origin::Table(parts) => {
-                write!(
-                    out,
-                    "TABLE({})",
-                    parts.iter().map(Identifier::to_string).collect::<Vec<_>>().join(".")
-                )
-            }
-            Origin::Sql(sql) => write!(out, "SQL({})", closable(sql)),
-            Origin::Parquet(path) => out.write_str(&sql_string(path)),
-            Origin::Live(Live::View(name)) => write!(out, "VIEW({})", write_name(name)),
-            Origin::Live(Live::Redis(_)) => out.write_str("Redis"),
-            Origin::Live(Live::Table(_, parts)) => write!(out, "the table {}", parts.join(".")),
-        }
-    }
-}
-
-/// A line comment at the end must not swallow the bracket after it.
-pub fn closable(sql: &str) -> String {
-    let ends_in_comment = sql.lines().last().is_some_and(|line| line.contains("--"));
-    format!("{sql}{}", if ends_in_comment { "\n" } else { "" })
-}
-
-fn literal(literal: &Literal) -> String {
-    match literal {
-        Literal::Null => "NULL".to_owned(),
-        Literal::Boolean(value) => value.to_string().to_uppercase(),
-        Literal::Integer(digits) | Literal::Decimal(digits) | Literal::Double(digits) => digits.clone(),
-        Literal::Text(text) => sql_string(text),
-        Literal::Date(text) => format!("DATE {}", sql_string(text)),
-        Literal::Timestamp(text) => format!("TIMESTAMP {}", sql_string(text)),
-        Literal::Interval(text) => format!("INTERVAL {}", sql_string(text)),
-    }
-}
 
 fn strength(expr: &Expr) -> u8 {
     match &expr.kind {
@@ -114,181 +20,7 @@ fn strength(expr: &Expr) -> u8 {
     }
 }
 
-#[derive(Default)]
-struct Writer<'a> {
-    out: String,
-    text: &'a str,
-    /// Those not yet written.
-    comments: &'a [Span],
-    renames: Option<&'a Renames>,
-    multiline: bool,
-    /// Where a name may be a row's field, whose letter case shows in results.
-    keep_case: bool,
-}
-
 impl Writer<'_> {
-    fn put(&mut self, text: &str) {
-        self.out.push_str(text);
-    }
-
-    fn each<T>(&mut self, elements: &[T], mut write: impl FnMut(&mut Self, &T)) {
-        for (index, element) in elements.iter().enumerate() {
-            self.put(if index == 0 { "" } else { ", " });
-            write(self, element);
-        }
-    }
-
-    fn comments_before(&mut self, offset: usize, indent: &str) {
-        while let Some(comment) = self.comments.first().filter(|comment| comment.start < offset) {
-            self.out += &format!("{indent}{}\n", self.text[comment.start..comment.end].trim_end());
-            self.comments = &self.comments[1..];
-        }
-    }
-
-    fn statement(&mut self, statement: &Statement) {
-        self.comments_before(statement.span.start, "");
-        match &statement.kind {
-            StatementKind::Query(query) => self.query(query),
-            StatementKind::Create { replace, namespace, query } => {
-                self.put(if *replace { "CREATE OR REPLACE FEATURES" } else { "CREATE FEATURES" });
-                self.namespace(namespace);
-                self.put(" AS\n");
-                self.items("SELECT", &query.returned);
-                self.later_clauses(query);
-            }
-            StatementKind::Drop { if_exists, names, namespace } => {
-                self.put(if *if_exists { "DROP FEATURES IF EXISTS" } else { "DROP FEATURES" });
-                self.namespace(namespace);
-                self.put(if names.is_empty() { "" } else { " " });
-                self.each(names, Self::name);
-            }
-            StatementKind::Show { subject, namespace, query } => {
-                self.put(if *subject == Subject::Docs { "SHOW DOCS" } else { "SHOW FEATURES" });
-                self.namespace(namespace);
-                if !query.returned.is_empty() {
-                    self.items(" (INCLUDE (", &query.returned);
-                    self.put("\n))");
-                }
-                self.later_clauses(query);
-            }
-            StatementKind::Hybrid { parts, tail } => {
-                self.put("/* SQL */");
-                for (index, (sql, query)) in parts.iter().enumerate() {
-                    self.out += &format!("{}FEATUREQL/*\n", &self.text[sql.start..sql.end]);
-                    self.query(query);
-                    self.put("\n");
-                    self.comments_before(parts.get(index + 1).map_or(tail, |(sql, _)| sql).start, "");
-                    self.put("*/");
-                }
-                self.out += &self.text[tail.start..tail.end];
-                return;
-            }
-        }
-        self.put(";\n");
-    }
-
-    fn namespace(&mut self, namespace: &Option<Name>) {
-        if let Some(namespace) = namespace {
-            self.put(" IN ");
-            self.name(namespace);
-        }
-    }
-
-    fn query(&mut self, query: &Query) {
-        if !query.defined.is_empty() {
-            self.items("DEFINE", &query.defined);
-            self.line_break();
-        }
-        self.items(if query.distinct { "RETURN DISTINCT" } else { "RETURN" }, &query.returned);
-        self.later_clauses(query);
-    }
-
-    fn later_clauses(&mut self, query: &Query) {
-        if !query.namespaces.is_empty() {
-            self.line_break();
-            self.put("FROM ");
-            self.each(&query.namespaces, Self::name);
-        }
-        if !query.bindings.is_empty() {
-            self.line_break();
-            self.items("FOR", &query.bindings);
-        }
-        if let Some(filter) = &query.filter {
-            self.line_break();
-            self.put("WHERE");
-            self.start_line(filter.span);
-            self.expr(filter, 1);
-        }
-        if let Some(last) = query.order.last() {
-            self.line_break();
-            self.put("ORDER BY");
-            self.start_line(last.expr.span);
-            self.each(&query.order, Self::sort_key);
-        }
-        for (keyword, count) in [("LIMIT", query.limit), ("OFFSET", query.offset)] {
-            if let Some(count) = count {
-                self.line_break();
-                self.put(&format!("{keyword} {count}"));
-            }
-        }
-    }
-
-    fn line_break(&mut self) {
-        self.put(if self.multiline { "\n" } else { " " });
-    }
-
-    fn start_line(&mut self, content: Span) {
-        self.line_break();
-        if self.multiline {
-            self.comments_before(content.end, INDENT);
-            self.put(INDENT);
-        }
-    }
-
-    fn items(&mut self, keyword: &str, items: &[Item]) {
-        self.put(keyword);
-        for (index, item) in items.iter().enumerate() {
-            self.put(if index == 0 { "" } else { "," });
-            self.start_line(item.span);
-            match item.names.as_slice() {
-                [] => {}
-                [name] => self.name(name),
-                names => {
-                    self.put("(");
-                    self.each(names, Self::name);
-                    self.put(")");
-                }
-            }
-            self.put(if item.names.is_empty() { "" } else { " := " });
-            match items.get(index + 1) {
-                Some(next) if next.names.is_empty() => self.expr(&item.expr, 1),
-                _ => self.open_ended(&item.expr),
-            }
-        }
-    }
-
-    fn name(&mut self, name: &Name) {
-        let text = match self.renames.and_then(|renames| renames.get(&(name.span.start, name.key()))) {
-            Some(full) => match full.strip_suffix(&name.key()).filter(|_| self.keep_case) {
-                Some(namespace) => write_name(&format!("{namespace}{}", name.written())),
-                None => write_name(full),
-            },
-            None if self.keep_case => dotted(name.parts.iter().map(String::as_str)),
-            None => {
-                let parts: Vec<String> = name.parts.iter().map(|part| part.to_uppercase()).collect();
-                dotted(parts.iter().map(String::as_str))
-            }
-        };
-        self.put(&text);
-    }
-
-    fn keeping_case(&mut self, write: impl FnOnce(&mut Self)) {
-        let outer = (self.keep_case, self.multiline);
-        (self.keep_case, self.multiline) = (true, false);
-        write(self);
-        (self.keep_case, self.multiline) = outer;
-    }
-
     fn field(&mut self, name: &Name) {
         self.keeping_case(|writer| writer.name(name));
     }
@@ -306,7 +38,7 @@ impl Writer<'_> {
         }
     }
 
-    fn sort_key(&mut self, key: &SortKey) {
+    pub(super) fn sort_key(&mut self, key: &SortKey) {
         self.expr(&key.expr, 1);
         self.put(if key.direction.descending { " DESC" } else { "" });
         self.put(if key.direction.nulls_first { " NULLS FIRST" } else { "" });
@@ -317,7 +49,7 @@ impl Writer<'_> {
     }
 
     /// In brackets if it holds together less tightly than `needed`.
-    fn expr(&mut self, expr: &Expr, needed: u8) {
+    pub(super) fn expr(&mut self, expr: &Expr, needed: u8) {
         let bracketed = strength(expr) < needed;
         self.put(if bracketed { "(" } else { "" });
         self.open_ended(expr);
@@ -325,7 +57,7 @@ impl Writer<'_> {
     }
 
     /// Where nothing follows that a `GROUP BY` could take for a key.
-    fn open_ended(&mut self, expr: &Expr) {
+    pub(super) fn open_ended(&mut self, expr: &Expr) {
         limits::recurse(|| self.kind(&expr.kind, strength(expr)));
     }
 
