@@ -29,6 +29,8 @@ pub use self::{
     guest::{Guest, SetupSnippet},
     language::Tools,
     outline::{Outline, Step, WrittenTable, outline},
+    parse::check_syntax,
+    record::SyntaxError,
     select::Selection,
     suite::{Sample, Suite, Test, samples},
 };

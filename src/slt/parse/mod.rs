@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 pub(super) use self::snippets::{annotation, parse_snippets};
 use super::{
     Dialect,
+    detect::detect,
     language::Language,
     record::{Action, Condition, Loop, Record, Sort, Source, SyntaxError},
 };
@@ -45,6 +46,14 @@ pub(super) fn parse_classic(path: &str, text: &str, dialect: Dialect, names: &[&
             message: "this loop has no `endloop`".into(),
         }),
         None => Ok(Script { records: parser.records, includes: parser.includes }),
+    }
+}
+
+/// Whether a test file parses, in the dialect given or else in the one that it seems to have.
+pub fn check_syntax(path: &str, text: &str, dialect: Option<Dialect>) -> Result<()> {
+    match dialect.unwrap_or_else(|| detect(path, text)) {
+        Dialect::Snippet => parse_snippets(path, text, &["duckdb"]).map(drop),
+        classic => parse_classic(path, text, classic, &["duckdb"]).map(drop),
     }
 }
 
