@@ -1,6 +1,6 @@
 //! A starter project.
 
-use std::{fmt, fs, io::Write};
+use std::{fmt, fs, io::Write, path::Path};
 
 use anyhow::{Context, Result, bail};
 use schemars::JsonSchema;
@@ -40,14 +40,25 @@ impl Operation for Init {
             bail!("{name} already exists, so nothing was written; give an empty folder");
         }
         let files: Vec<_> = FILES.into_iter().chain((!exists(IGNORED.0)).then_some(IGNORED)).collect();
-        for (name, contents) in files.iter().filter(|_| !call.options.dry_run) {
-            let path = folder.join(name);
-            fs::create_dir_all(path.parent().unwrap_or(&folder))
-                .and_then(|()| fs::File::create_new(&path)?.write_all(contents.as_bytes()))
-                .with_context(|| format!("cannot write {}", path.display()))?;
+        if !call.options.dry_run {
+            write_all_or_none(&folder, &files)?;
         }
         Ok(Created { created: files.iter().map(|(name, _)| (*name).to_owned()).collect() })
     }
+}
+
+/// Half a project would make the next `init` refuse.
+fn write_all_or_none(folder: &Path, files: &[(&str, &str)]) -> Result<()> {
+    let mut made = Vec::new();
+    let written = files.iter().try_for_each(|(name, contents)| {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| fs::File::create_new(&path))
+            .inspect(|_| made.push(path.clone()))
+            .and_then(|mut file| file.write_all(contents.as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))
+    });
+    written.inspect_err(|_| made.iter().for_each(|path| drop(fs::remove_file(path))))
 }
 
 impl Reply for Created {}
