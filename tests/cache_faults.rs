@@ -7,7 +7,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use crate::harness::{Output, Sandbox, eventually, signal};
+use crate::harness::{Output, Sandbox, eventually, files_in, is_alive, replace_file, signal};
 
 const NOTHING: [&str; 0] = [];
 
@@ -25,8 +25,7 @@ fn set_mode(sandbox: &Sandbox, path: &str, mode: u32) {
 }
 
 fn in_cache(sandbox: &Sandbox, wanted: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
-    let paths =
-        walkdir::WalkDir::new(sandbox.path("cache")).into_iter().map(|entry| entry.unwrap().into_path());
+    let paths = files_in(&sandbox.path("cache")).into_iter();
     paths.filter(|path| fs::read(path).is_ok_and(|bytes| wanted(&bytes))).collect()
 }
 
@@ -156,10 +155,7 @@ fn an_interrupted_task_is_not_a_success() {
         eventually("the task starts", || sandbox.exists("runs"));
         signal(&child, sent);
         Output::of(child).exits(status);
-        let state = format!("/proc/{}/stat", sandbox.read("pid").trim());
-        eventually("the task ends with rowmake", || {
-            !fs::read_to_string(&state).is_ok_and(|state| !state.contains(") Z"))
-        });
+        eventually("the task ends with rowmake", || !is_alive(&sandbox.read("pid")));
         assert!(!sandbox.exists("copy"));
         let next = sandbox.write("go", "").run(&[]).exits(0);
         assert_eq!(next.stderr.contains("an earlier run died while running: t"), sent == libc::SIGKILL);
@@ -195,7 +191,7 @@ fn a_damaged_blob_is_never_restored() {
     .unwrap();
     sandbox.run(&["cache", "verify"]).exits(0);
 
-    fs::remove_file(&blob).and_then(|()| fs::write(&blob, "rot")).unwrap();
+    replace_file(&blob, b"rot");
     sandbox.run(&["cache", "verify"]).exits(1).says("was damaged");
     sandbox.run(&["cache", "verify"]).exits(0);
 }
@@ -219,7 +215,7 @@ fn a_cache_that_is_torn_or_deleted_heals_itself() {
     sandbox.write("in", "1").ran(&[]);
     for path in in_cache(&sandbox, |bytes| bytes.len() > 20) {
         let bytes = fs::read(&path).unwrap();
-        fs::remove_file(&path).and_then(|()| fs::write(&path, &bytes[..bytes.len() - 7])).unwrap();
+        replace_file(&path, &bytes[..bytes.len() - 7]);
     }
     assert_eq!(sandbox.ran(&[]), ["t"]);
     assert_eq!(sandbox.ran(&[]), NOTHING);

@@ -36,6 +36,28 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The files at or under a path, by name.
+pub fn files_in(path: &Path) -> Vec<PathBuf> {
+    let entries = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().flatten();
+    entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
+}
+
+/// Gives a file new contents, even if it is read-only.
+pub fn replace_file(path: &Path, contents: &[u8]) {
+    let _ = fs::remove_file(path);
+    fs::write(path, contents).unwrap();
+}
+
+/// How many cases a seeded test tries. `ROWMAKE_TEST_ROUNDS` multiplies it.
+pub fn rounds(usual: usize) -> usize {
+    usual * std::env::var("ROWMAKE_TEST_ROUNDS").map_or(1, |times| times.parse().unwrap())
+}
+
+/// Whether a process has neither ended nor become a zombie.
+pub fn is_alive(process: &str) -> bool {
+    fs::read_to_string(format!("/proc/{}/stat", process.trim())).is_ok_and(|state| !state.contains(") Z"))
+}
+
 pub fn signal(child: &Child, signal: i32) {
     // SAFETY: `kill` touches no memory, and the child has not been waited for.
     unsafe { libc::kill(child.id() as i32, signal) };
@@ -67,6 +89,17 @@ impl Sandbox {
         self
     }
 
+    /// Copies files and folders of this repository to the same places.
+    pub fn copy_in(&self, paths: &[&str]) -> &Sandbox {
+        for file in paths.iter().flat_map(|path| files_in(&repository(path))) {
+            self.write(
+                file.strip_prefix(repository("")).unwrap().to_str().unwrap(),
+                fs::read(&file).unwrap(),
+            );
+        }
+        self
+    }
+
     #[track_caller]
     pub fn read(&self, path: &str) -> String {
         fs::read_to_string(self.path(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
@@ -95,14 +128,16 @@ impl Sandbox {
         self
     }
 
-    /// The binary with a known environment, and its user folders inside the sandbox.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rowmake"));
+        let mut command = self.program(env!("CARGO_BIN_EXE_rowmake"));
+        command.args(arguments);
         command
-            .args(arguments)
-            .current_dir(self.path(""))
-            .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap());
+    }
+
+    /// With a known environment, and its user folders inside the sandbox.
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         command
             .env("HOME", self.folder.path())
             .env("TMPDIR", self.folder.path().join("tmp"))

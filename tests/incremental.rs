@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, time::Duration};
 
 use serde_json::Value as Json;
 
-use crate::harness::{Output, Sandbox, signal};
+use crate::harness::{Output, Sandbox, files_in, replace_file, signal};
 
 /// Each `<n>` is a knob with the values 0 to 2. Tests pass for some settings and fail for others.
 const SOURCES: [(&str, &str); 7] = [
@@ -61,29 +61,14 @@ fn observe(sandbox: &Sandbox) -> BTreeMap<String, String> {
             name.to_owned(),
             Json::from(["status", "message", "records"].map(|key| result[key].clone()).to_vec()).to_string(),
         );
-        let files = walkdir::WalkDir::new(sandbox.path("out"))
-            .into_iter()
-            .flatten()
-            .filter(|entry| entry.file_type().is_file());
-        for file in files.filter(|_| result["status"] == "PASS") {
-            let path = file.path().strip_prefix(sandbox.path("out")).unwrap().to_str().unwrap().to_owned();
+        for file in files_in(&sandbox.path("out")).iter().filter(|_| result["status"] == "PASS") {
+            let path = file.strip_prefix(sandbox.path("out")).unwrap().to_str().unwrap().to_owned();
             seen.extend(
-                path.starts_with(name)
-                    .then(|| (format!("out/{path}"), fs::read_to_string(file.path()).unwrap())),
+                path.starts_with(name).then(|| (format!("out/{path}"), fs::read_to_string(file).unwrap())),
             );
         }
     }
     seen
-}
-
-fn any_file(sandbox: &Sandbox, folder: &str, random: &mut fastrand::Rng) -> Option<std::path::PathBuf> {
-    let entries = walkdir::WalkDir::new(sandbox.path(folder)).sort_by_file_name().into_iter().flatten();
-    random.choice(
-        entries
-            .filter(|entry| entry.file_type().is_file())
-            .map(|entry| entry.into_path())
-            .collect::<Vec<_>>(),
-    )
 }
 
 fn check(seed: u64, rounds: usize) {
@@ -92,13 +77,11 @@ fn check(seed: u64, rounds: usize) {
     for round in 0..rounds {
         for _ in 0..random.usize(1..5) {
             let folder = ["out", "cache"][random.usize(..2)];
-            match (random.usize(..12), any_file(&warm, folder, &mut random)) {
+            match (random.usize(..12), random.choice(files_in(&warm.path(folder)))) {
                 (0, Some(file)) => fs::remove_file(file).unwrap(),
                 (1, Some(file)) => {
                     let bytes = fs::read(&file).unwrap();
-                    fs::remove_file(&file)
-                        .and_then(|()| fs::write(&file, &bytes[..bytes.len() / 2]))
-                        .unwrap();
+                    replace_file(&file, &bytes[..bytes.len() / 2]);
                 }
                 (2, _) => _ = warm.write("out/split/7", "7\n"),
                 (3, _) => without_b = !without_b,

@@ -3,6 +3,7 @@ mod backends;
 mod cache_faults;
 mod classic;
 mod corpus;
+mod docs;
 mod eval;
 mod featureql;
 mod featureql_snippets;

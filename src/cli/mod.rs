@@ -3,6 +3,7 @@
 mod ask;
 mod eval;
 mod features;
+mod man;
 mod mcp;
 mod serve;
 mod session;
@@ -110,6 +111,13 @@ enum Command {
     Completions {
         shell: clap_complete::Shell,
     },
+    /// Print the man page
+    Man,
+}
+
+/// The grammar of the command line.
+pub fn command() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main() -> ExitCode {
@@ -152,6 +160,7 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Merge(operation) => session.perform(operation),
         Command::Init(operation) => session.perform(operation),
         Command::Cache(operation) => session.perform(operation),
+        Command::Man => man::print(&self::command()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "rowmake", &mut script);

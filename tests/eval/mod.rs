@@ -54,7 +54,7 @@ const ANSWERS: [&str; 2] =
 const FOR_PETS: &str = "FROM ZOO FOR ID := BIND_COLUMNS(id FROM TABLE(zoo.pets))";
 
 /// A project with a suite of two tasks.
-fn pets() -> Sandbox {
+pub fn pets() -> Sandbox {
     let sandbox = Sandbox::with_pipeline("targets: {score: {campaign: c}, package: {export: pets}}");
     let manifest = "dataset: pets_data\nprofiles: {prebuilt: [pets_model]}\nepisodes: [{id: both, tasks: [T1, T2]}]\ntasks:
   - {id: T1, solutions: {sql: oldest_sql, prebuilt: oldest_prebuilt}}
@@ -92,7 +92,7 @@ fn submit(query: &str) -> Response {
     Response::call("submit", json!({"query": query}))
 }
 
-fn right_answer(request: &Request) -> Response {
+pub fn right_answer(request: &Request) -> Response {
     submit(ANSWERS[usize::from(request.question().contains("Add up"))])
 }
 

@@ -17,13 +17,12 @@ use reqwest::{RequestBuilder, header::HeaderMap};
 use rowmake::graph::{Cancel, block_on};
 use serde_json::{Value as Json, json};
 
-use crate::harness::{Output, Sandbox, repository, signal};
+use crate::harness::{Output, Sandbox, signal};
 
 /// The fraud demo, materialized.
 fn demo() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("pipelines/fraud.yaml", std::fs::read(repository("pipelines/fraud.yaml")).unwrap());
-    sandbox.run(&["fraud_demo"]).exits(0);
+    sandbox.copy_in(&["pipelines/fraud.yaml"]).run(&["fraud_demo"]).exits(0);
     sandbox
 }
 
@@ -33,9 +32,9 @@ fn inline(content: &str) -> Json {
 }
 
 /// `rowmake serve` on free ports.
-struct Server {
+pub struct Server {
     child: Option<Child>,
-    url: String,
+    pub url: String,
     mcp_url: String,
     client: reqwest::Client,
 }
@@ -47,7 +46,7 @@ struct Reply {
 }
 
 impl Server {
-    fn start(sandbox: &Sandbox, options: &[&str]) -> Server {
+    pub fn start(sandbox: &Sandbox, options: &[&str]) -> Server {
         let mut child =
             sandbox.spawn(&[&["serve", "--json", "--port", "0", "--mcp-port", "0"], options].concat());
         let mut line = String::new();
