@@ -5,6 +5,7 @@ mod classic;
 mod corpus;
 mod docs;
 mod eval;
+mod faults;
 mod featureql;
 mod featureql_snippets;
 mod features;
