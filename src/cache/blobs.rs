@@ -3,10 +3,14 @@
 use std::{
     fs::{self, File},
     io,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
-use super::{Digest, log::draft_for};
+use super::{
+    Digest,
+    log::{draft_for, in_folder},
+};
 
 #[derive(Clone)]
 pub(super) struct Blobs {
@@ -21,15 +25,22 @@ impl Blobs {
 
     /// Fails if `contents` no longer has this digest.
     pub(super) fn put(&self, digest: Digest, contents: impl io::Read) -> io::Result<()> {
-        copy_checked(contents, &self.path(digest), digest, 0o444)
+        let path = self.path(digest);
+        let draft = draft_for(&path, 0o444)?;
+        copy_checked(contents, draft.as_file(), digest)?;
+        draft.persist(path)?;
+        Ok(())
     }
 
     pub(super) fn read(&self, digest: Digest) -> Option<Vec<u8>> {
         fs::read(self.path(digest)).ok().filter(|bytes| Digest::of(bytes) == digest)
     }
 
+    /// In place: after a kill the next run mends a short file, but would take a draft for the user's own.
     pub(super) fn restore(&self, digest: Digest, to: &Path, executable: bool) -> io::Result<()> {
-        copy_checked(File::open(self.path(digest))?, to, digest, if executable { 0o777 } else { 0o666 })
+        let (blob, mode) = (File::open(self.path(digest))?, if executable { 0o777 } else { 0o666 });
+        let file = in_folder(to, || File::options().write(true).create_new(true).mode(mode).open(to))?;
+        copy_checked(blob, &file, digest).inspect_err(|_| _ = fs::remove_file(to))
     }
 
     /// Each file in the store with its size. One that is not named for a digest is a leftover draft.
@@ -43,11 +54,9 @@ impl Blobs {
     }
 }
 
-fn copy_checked(from: impl io::Read, to: &Path, digest: Digest, mode: u32) -> io::Result<()> {
-    let draft = draft_for(to, mode)?;
-    if Digest::of_stream(from, draft.as_file())? != digest {
+fn copy_checked(from: impl io::Read, to: &File, digest: Digest) -> io::Result<()> {
+    if Digest::of_stream(from, to)? != digest {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "its contents do not match their digest"));
     }
-    draft.persist(to)?;
     Ok(())
 }

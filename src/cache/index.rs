@@ -76,15 +76,16 @@ impl Part {
 pub(super) struct Index {
     pub(super) log: Log,
     loaded: Part,
-    /// What was appended since, by any run, and how far the log has been read.
-    later: Mutex<(Part, u64)>,
+    /// What was appended since, by any run, how far the log has been read, and which file it then was.
+    later: Mutex<(Part, u64, Option<u64>)>,
 }
 
 impl Index {
     pub(super) fn load(path: PathBuf) -> Index {
         let (log, mut loaded) = (Log::at(path), Part::default());
+        let identity = log.identity();
         let length = loaded.extend(log.read_from(0));
-        Index { log, loaded, later: Mutex::new((Part::default(), length)) }
+        Index { log, loaded, later: Mutex::new((Part::default(), length, identity)) }
     }
 
     pub(super) fn get(&self, key: Digest) -> Option<Entry> {
@@ -92,7 +93,10 @@ impl Index {
     }
 
     pub(super) fn get_latest(&self, key: Digest) -> Option<Entry> {
-        let (later, offset) = &mut *self.later.lock();
+        let (later, offset, identity) = &mut *self.later.lock();
+        if std::mem::replace(identity, self.log.identity()) != *identity {
+            *offset = 0;
+        }
         *offset += later.extend(self.log.read_from(*offset));
         later.get(key).or_else(|| self.loaded.get(key))
     }

@@ -7,6 +7,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom, Write},
     ops::Range,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -36,9 +37,15 @@ impl Log {
         bytes
     }
 
+    /// Differs once the log has been replaced.
+    pub(super) fn identity(&self) -> Option<u64> {
+        fs::metadata(&self.path).ok().map(|metadata| metadata.ino())
+    }
+
     pub(super) fn append(&self, batch: &Batch) -> io::Result<()> {
         let mut appender = self.appender.lock();
-        let file = match appender.take() {
+        // Another run may have replaced the log, or the user deleted it.
+        let file = match appender.take().filter(|file| file.metadata().is_ok_and(|it| it.nlink() > 0)) {
             Some(file) => file,
             None => in_folder(&self.path, || File::options().create(true).append(true).open(&self.path))?,
         };
