@@ -21,3 +21,4 @@ pub mod slt;
 pub mod snf;
 pub mod sql_target;
 pub mod text;
+pub mod written;

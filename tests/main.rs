@@ -16,6 +16,7 @@ mod llm;
 mod mock_model;
 mod pipelines;
 mod printed_examples;
+mod schemas;
 mod server;
 mod snf_properties;
 mod snippets;

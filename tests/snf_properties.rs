@@ -11,18 +11,23 @@ use rowmake::{
 const SCHEMA: &str = "tables:
   p: {columns: {id: BIGINT, r: BIGINT, x: BIGINT}, primary_key: [id], foreign_keys: [{columns: [r], table: p}]}
   c: {columns: {id: BIGINT, r: BIGINT, x: BIGINT}, primary_key: [id], foreign_keys: [{columns: [r], table: p}]}
-  l: {columns: {id: BIGINT, r: BIGINT, x: BIGINT}, primary_key: [id, r]}";
+  l: {columns: {id: BIGINT, r: BIGINT, x: BIGINT}, primary_key: [id, r]}
+  k: {columns: {id: BIGINT, r: BIGINT, x: BIGINT}}";
 
-/// Few values, so that NULLs, ties, orphans, childless parents and empty tables are all common.
+/// Few values, so that NULLs, ties, orphans, childless parents, empty tables and, in `k`, equal rows are all common.
 fn data(rng: &mut Rng) -> String {
     let mut sql = String::new();
-    for table in ["p", "c", "l"] {
+    for table in ["p", "c", "l", "k"] {
         sql += &format!("CREATE OR REPLACE TABLE {table} (id BIGINT, r BIGINT, x BIGINT);");
         for row in 0..rng.usize(0..8) {
             let mut cell = || if rng.u8(0..4) == 0 { "NULL".to_owned() } else { rng.u8(0..5).to_string() };
-            let key =
-                if table == "l" { format!("{}, {}", row / 2, row % 3) } else { format!("{row}, {}", cell()) };
-            sql += &format!("INSERT INTO {table} VALUES ({key}, {});", cell());
+            let key = match table {
+                "l" => format!("{}, {}", row / 2, row % 3),
+                "k" => format!("{}, {}", cell(), cell()),
+                _ => format!("{row}, {}", cell()),
+            };
+            let insert = format!("INSERT INTO {table} VALUES ({key}, {});", cell());
+            sql += &insert.repeat(if table == "k" { 1 + row % 2 } else { 1 });
         }
     }
     sql
@@ -77,7 +82,7 @@ impl Writer {
             let alias = format!("t{}", self.aliases);
             let relation = match depth > 0 && self.rng.u8(0..4) == 0 {
                 true => format!("({})", self.query(depth - 1)),
-                false => self.pick(&["p", "c", "l"]).to_owned(),
+                false => self.pick(&["p", "c", "l", "k"]).to_owned(),
             };
             if position == 0 {
                 from = format!("{relation} AS {alias}");

@@ -104,6 +104,7 @@ enum Command {
     Doctor(doctor::Doctor),
     Merge(merge::Merge),
     Init(init::Init),
+    Schema(crate::ops::schema::Schema),
     /// Show, shrink or check the cache
     #[command(subcommand)]
     Cache(cache::Upkeep),
@@ -159,6 +160,7 @@ fn dispatch(Arguments { command, run, project, flags }: Arguments) -> Result<Exi
         Command::Doctor(operation) => session.perform(operation),
         Command::Merge(operation) => session.perform(operation),
         Command::Init(operation) => session.perform(operation),
+        Command::Schema(operation) => session.perform(operation),
         Command::Cache(operation) => session.perform(operation),
         Command::Man => man::print(&self::command()),
         Command::Completions { shell } => {

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::{
-    Campaign, Grade, Graded, Grader, Oracle, Profile, Submission, Task, Thread, Workbench, describe_model,
-    details_of, outcome_with,
+    Campaign, Grade, Graded, Grader, Oracle, Overruns, Profile, Submission, Task, Thread, Workbench,
+    describe_model, details_of,
+    exam::data_digest,
+    outcome_with,
     prompts::{Prompts, answers_in, variables},
 };
 use crate::{
@@ -86,7 +88,7 @@ impl Attempt {
             prompts.render(name, &variables)
         };
         let mut workbench =
-            Workbench::new(grader, *profile, tools, *built_in, Grader::data_digest(context)?, cancel)?;
+            Workbench::new(grader, *profile, tools, *built_in, data_digest(context)?, cancel)?;
         let at_once = if campaign.thread == Thread::Together { tasks.len() } else { 1 };
         let mut limits = campaign.limits();
         limits.steps = limits.steps.saturating_mul(at_once);
@@ -192,11 +194,13 @@ pub(super) struct Score {
     pub task: usize,
     /// All but the grade, the answer and the usage.
     pub result: Graded,
+    pub overruns: Overruns,
 }
 
 impl Job for Score {
     fn describe(&self, key: &mut Key) -> Result<()> {
         self.grader.describe(self.profile, key);
+        self.overruns.describe(key);
         key.define("the task's labels", serde_json::to_vec(&self.result)?);
         Ok(())
     }
@@ -207,7 +211,9 @@ impl Job for Score {
         let Answer { submission, usage } = &answers.by_task[&task.id];
         let oracle = Oracle::of(task, context)?;
         let grade = match submission {
-            Ok(submission) => self.grader.grade(&oracle, self.profile, submission, context.cancel)?,
+            Ok(submission) => {
+                self.grader.grade(&oracle, self.profile, submission, &self.overruns, context.cancel)?
+            }
             Err(lack) => Grade::wrong(lack),
         };
         let answer = submission.as_ref().ok().map(|submission| submission.text.clone());

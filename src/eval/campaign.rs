@@ -1,27 +1,27 @@
 //! A campaign file: which models get which tasks, how, and within what limits.
 
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use indexmap::IndexSet;
-use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::{Map, Value as Json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
-use super::{Profile, Rules, check_name};
+use super::{ModelSpec, Profile, Rules, TOOLS, check_name};
 use crate::{
     cache::{Cache, Found},
-    graph::{Key, Pool},
-    llm::{Budget, Client, Endpoint, Limits, Model, Price, Recordings, Retries},
-    text,
+    features::definitions::{Scalar, Short},
+    llm::{Limits, Retries},
+    text, written,
 };
 
 pub const CAMPAIGNS_FOLDER: &str = "campaigns";
+const MAX_SCORES: usize = 200_000;
 const MAX_VARIANTS: usize = 24;
 const MAX_CONCURRENCY: usize = 512;
-const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Thread {
     /// A new conversation and catalog for each task.
@@ -33,48 +33,86 @@ pub enum Thread {
     Together,
 }
 
-/// Files that replace the built-in templates.
-#[derive(Debug, Clone, Default, Deserialize)]
+/// Files that replace the built-in minijinja templates.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PromptFiles {
+    /// For the system message.
     pub system: Option<String>,
+    /// For the message that asks the question.
     pub task: Option<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// Which models get which of a suite's tasks, how, and within what limits.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["suite", "models"]))]
 pub struct Campaign {
     /// Its file's name without the extension.
     #[serde(skip)]
     pub name: String,
+    /// Where an editor finds this schema.
+    #[serde(rename = "$schema")]
+    pub schema: Option<String>,
+    /// For whoever reads the file.
     pub description: Option<String>,
+    /// A folder in benchmarks/.
     pub suite: String,
+    /// What the models start with.
     pub profiles: Vec<Profile>,
     /// Task and episode ids; none means all.
     pub tasks: Vec<String>,
+    /// How an episode's tasks are asked.
     pub thread: Thread,
+    /// Independent tries at each task.
     pub repeats: NonZeroUsize,
+    /// Conversations at once, whatever `-j` is.
+    #[schemars(range(max = MAX_CONCURRENCY))]
     pub concurrency: NonZeroUsize,
+    /// Whether the model is shown hints.md.
     pub hints: bool,
+    /// A bare id goes to OpenRouter. `reference` submits the suite's solutions, and `builtin` translates by rule.
     #[serde(deserialize_with = "models")]
+    #[schemars(with = "Vec<Short<String, ModelSpec>>")]
     pub models: Vec<ModelSpec>,
+    /// Templates in place of the built-in ones.
     pub prompts: PromptFiles,
     /// The tools on offer; all of them if not given.
+    #[schemars(extend("items" = {"enum": TOOLS}))]
     pub tools: Option<Vec<String>>,
+    /// Replies for each task.
     pub max_steps: NonZeroUsize,
+    /// Input and output tokens for each task.
     pub max_tokens: Option<u64>,
+    /// Dollars for one run.
+    #[schemars(range(min = 0))]
     pub max_cost: Option<f64>,
+    /// Further tries of a request that meets a rate limit or a server error.
     pub retries: u32,
-    #[serde(deserialize_with = "duration")]
+    /// The wait before the first retry, such as `1s`. It doubles with each.
+    #[serde(deserialize_with = "duration", serialize_with = "spelled")]
+    #[schemars(with = "Scalar")]
     pub backoff: Duration,
-    #[serde(deserialize_with = "duration")]
+    /// For one request to the endpoint, such as `10m`.
+    #[serde(deserialize_with = "duration", serialize_with = "spelled")]
+    #[schemars(with = "Scalar")]
     pub request_timeout: Duration,
-    #[serde(deserialize_with = "duration")]
+    /// For each of a model's SQL statements, such as `30s`.
+    #[serde(deserialize_with = "duration", serialize_with = "spelled")]
+    #[schemars(with = "Scalar")]
     pub query_timeout: Duration,
+    /// For SQL on the dataset, such as `1GiB`.
     #[serde(deserialize_with = "size")]
+    #[schemars(with = "Scalar")]
     pub memory_limit: u64,
+    /// Seeded variants of the data for the robust score.
+    #[schemars(range(max = MAX_VARIANTS))]
     pub variants: usize,
+    /// The run fails if any model scores below this, or any answer is ungraded.
+    #[schemars(range(min = 0, max = 1))]
     pub min_score: Option<f64>,
+    /// In a sql2fql campaign: the namespace of the catalog in which to store the features of passing translations.
+    pub persist: Option<String>,
 }
 
 impl Default for Campaign {
@@ -83,6 +121,7 @@ impl Default for Campaign {
         let at_least_one = |number| NonZeroUsize::new(number).unwrap_or(NonZeroUsize::MIN);
         Campaign {
             name: String::new(),
+            schema: None,
             description: None,
             suite: String::new(),
             profiles: vec![Profile::Scratch],
@@ -104,104 +143,33 @@ impl Default for Campaign {
             memory_limit: rules.memory_bytes,
             variants: rules.variants,
             min_score: None,
+            persist: None,
         }
     }
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ModelSpec {
-    pub id: String,
-    /// What reports call it.
-    pub name: Option<String>,
-    pub base_url: Option<String>,
-    pub api_key_env: Option<String>,
-    pub price: Option<Price>,
-    pub reasoning: Option<Map<String, Json>>,
-    pub provider: Option<Json>,
-    pub temperature: Option<Json>,
-    pub seed: Option<Json>,
-    /// For one reply.
-    pub max_tokens: Option<Json>,
-    /// Any further fields of the request.
-    #[serde(default)]
-    pub parameters: Map<String, Json>,
 }
 
 fn models<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<ModelSpec>, D::Error> {
     let model = |given| match given {
-        Json::String(id) => Ok(ModelSpec { id, ..ModelSpec::default() }),
-        other => {
-            ModelSpec::deserialize(other).map_err(|error| D::Error::custom(format!("in `models`: {error}")))
-        }
+        Short::Short(id) => ModelSpec { id, ..ModelSpec::default() },
+        Short::Full(spec) => spec,
     };
-    Vec::<Json>::deserialize(from)?.into_iter().map(model).collect()
+    Ok(Vec::deserialize(from)?.into_iter().map(model).collect())
 }
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(from)?;
-    humantime::parse_duration(&text)
-        .map_err(|_| D::Error::custom(format!("`{text}` is not a duration such as 30s")))
+    text::duration(&Scalar::deserialize(from)?.0).map_err(D::Error::custom)
+}
+
+/// For the defaults in the JSON Schema.
+fn spelled<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&humantime::format_duration(*duration))
 }
 
 fn size<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
-    let text = String::deserialize(from)?;
+    let Scalar(text) = Scalar::deserialize(from)?;
     text.parse()
         .map(|size: ByteSize| size.as_u64())
         .map_err(|_| D::Error::custom(format!("`{text}` is not a size such as 1GiB")))
-}
-
-impl ModelSpec {
-    /// Whether it is the model of this id that needs no endpoint.
-    pub fn is_built_in(&self, id: &str) -> bool {
-        self.id == id && self.base_url.is_none()
-    }
-
-    pub fn label(&self) -> String {
-        let effort = self.reasoning.as_ref().and_then(|reasoning| reasoning.get("effort")?.as_str());
-        self.name.clone().unwrap_or_else(|| {
-            effort.map_or_else(|| self.id.clone(), |effort| format!("{} ({effort})", self.id))
-        })
-    }
-
-    fn request_fields(&self) -> Map<String, Json> {
-        let named = [
-            ("reasoning", self.reasoning.clone().map(Json::from)),
-            ("provider", self.provider.clone()),
-            ("temperature", self.temperature.clone()),
-            ("seed", self.seed.clone()),
-            ("max_tokens", self.max_tokens.clone()),
-        ];
-        let named = named.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        let mut fields: Map<String, Json> = named.chain(self.parameters.clone()).collect();
-        // The order of keys in a file must not make a request a new one.
-        fields.sort_keys();
-        fields.values_mut().for_each(Json::sort_all_objects);
-        fields
-    }
-
-    fn check(&self) -> Result<()> {
-        ensure!(!self.id.trim().is_empty(), "its `id` is empty");
-        Endpoint::new(self.base_url.as_deref(), None)?;
-        if let Some(field) =
-            ["model", "messages", "tools", "stream"].iter().find(|it| self.parameters.contains_key(**it))
-        {
-            bail!("`parameters` cannot set `{field}`");
-        }
-        let reasoning = self.reasoning.clone().unwrap_or_default();
-        if let Some(effort) = reasoning.get("effort").map(|effort| effort.as_str().unwrap_or_default()) {
-            ensure!(
-                EFFORTS.contains(&effort),
-                "unknown reasoning effort `{effort}`{}",
-                text::suggest(effort, EFFORTS)
-            );
-            ensure!(
-                !reasoning.contains_key("max_tokens"),
-                "`reasoning` takes `effort` or `max_tokens`, not both"
-            );
-        }
-        Ok(())
-    }
 }
 
 impl Campaign {
@@ -227,8 +195,7 @@ impl Campaign {
                 text::suggest(Campaign::name_in(name), others.iter().map(|path| Campaign::name_in(path)));
             bail!("unknown campaign `{name}`: there is no {path}{others}");
         }
-        let mut campaign: Campaign =
-            serde_json::from_str(&cache.read_text(&path)?).with_context(|| path.clone())?;
+        let mut campaign: Campaign = written::json(&path, &cache.read_text(&path)?)?;
         campaign.name = Campaign::name_in(&path).to_owned();
         campaign.check().context(path)?;
         Ok(campaign)
@@ -245,12 +212,24 @@ impl Campaign {
         );
         ensure!(self.variants <= MAX_VARIANTS, "`variants` may be at most {MAX_VARIANTS}");
         ensure!(self.concurrency.get() <= MAX_CONCURRENCY, "`concurrency` may be at most {MAX_CONCURRENCY}");
+        ensure!(self.max_cost.is_none_or(|dollars| dollars >= 0.0), "`max_cost` cannot be negative");
+        ensure!(!self.query_timeout.is_zero(), "`query_timeout` must be longer than 0");
         let mut labels = IndexSet::new();
         for model in &self.models {
             let label = model.label();
             model.check().with_context(|| format!("model `{label}`"))?;
             ensure!(labels.insert(label.clone()), "two models are called `{label}`; give one a `name`");
         }
+        Ok(())
+    }
+
+    /// `answers` are those of one model in one repeat.
+    pub fn check_size(&self, answers: usize) -> Result<()> {
+        let scores = (answers * self.models.len()).saturating_mul(self.repeats.get());
+        ensure!(
+            scores <= MAX_SCORES,
+            "it would grade {scores} answers, and a campaign may grade {MAX_SCORES}"
+        );
         Ok(())
     }
 
@@ -261,35 +240,4 @@ impl Campaign {
     pub fn limits(&self) -> Limits {
         Limits { steps: self.max_steps.get(), tokens: self.max_tokens, guardrails: false }
     }
-
-    /// For the nodes that call models.
-    pub fn pool(&self) -> Pool {
-        Pool { name: format!("campaign {}", self.name), size: self.concurrency.get() }
-    }
-
-    /// Nothing is contacted, and no key is read, until a reply is needed that is not recorded.
-    pub fn connect(
-        &self,
-        spec: &ModelSpec,
-        budget: &Arc<Budget>,
-        recordings: &Arc<Recordings>,
-    ) -> Result<Model> {
-        let mut client = Client::new(Endpoint::new(spec.base_url.as_deref(), spec.api_key_env.as_deref())?);
-        client.retries =
-            Retries { count: self.retries, backoff: self.backoff, timeout: self.request_timeout };
-        (client.price, client.budget) = (spec.price, budget.clone());
-        Ok(Model {
-            parameters: spec.request_fields(),
-            recordings: Some(recordings.clone()),
-            ..Model::new(client, &spec.id)
-        })
-    }
-}
-
-/// What a conversation with this model depends on, besides what is said to it.
-pub fn describe_model(model: &Model, limits: Limits, repeat: u32, key: &mut Key) {
-    key.define("the endpoint", model.client.endpoint.address());
-    key.define("the model", format!("{} {}", model.id, Json::from(model.parameters.clone())));
-    key.define("the caps", format!("{limits:?}"));
-    key.define("the repeat", repeat.to_le_bytes());
 }

@@ -7,18 +7,17 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use parking_lot::RwLock;
+use rustc_hash::FxHashSet;
 
-use super::{Profile, Suite, quoted_table, schema::key_faults, scratch::Scratch, variants};
+use super::{Profile, SharedDatabase, Suite, quoted_table, schema::key_faults, scratch::Scratch, variants};
 use crate::{
     backend::{
-        Backend, Cells, Connection, Database, Delivery, Effects, EngineError, Interrupter, OpenOptions,
-        Storage,
+        Backend, Database, Effects, EngineError, OpenOptions, Storage,
         duckdb::{DuckDb, Sandbox},
     },
     cache::Digest,
     featureql::{Catalog, DuckDbDialect, Session},
-    graph::{Cancel, Key, Stop},
+    graph::{Cancel, Key},
     rows::{Value, render_row},
     text::sql_identifier,
 };
@@ -75,6 +74,7 @@ impl Dataset {
         );
         key.define("the backend", DuckDb::default().identity());
         self.suite.dataset.iter().for_each(|sql| key.define("the dataset", sql));
+        key.define("the memory limit", self.memory_bytes.to_le_bytes());
         key.define("the health query", self.suite.health.as_deref().unwrap_or_default());
         key.define("data_schema.yaml", serde_json::to_vec(&self.suite.schema)?);
         effects.reads.describe(key, false);
@@ -105,14 +105,14 @@ impl Dataset {
                 .with_context(|| format!("cannot build variant {variant} of the dataset"))?;
             }
             drop((connection, database));
-            // Time is limited by `Confined`, which knows a model's query from an oracle's.
+            // Time is limited by `SharedDatabase`, which knows a model's query from an oracle's.
             let sandbox = Sandbox {
                 readable: Vec::new(),
                 timeout: Duration::ZERO,
                 max_rows: usize::MAX,
                 memory_bytes: self.memory_bytes,
             };
-            Ok(SharedDatabase { database: open(&path, Some(sandbox))?, turn: RwLock::new(()) })
+            Ok(SharedDatabase::new(open(&path, Some(sandbox))?))
         })
     }
 
@@ -146,8 +146,13 @@ impl Dataset {
                 let is_empty = matches!(first, None | Some(Value::Null | Value::Int(0) | Value::Bool(false)));
                 ensure!(!is_empty, "the health query gave no row, or 0, false or NULL");
             }
-            let mut parts = self.suite.dataset.clone();
+            let (mut parts, mut types) = (self.suite.dataset.clone(), FxHashSet::default());
             for (name, table) in &self.suite.schema.tables {
+                for (column, ty) in table.columns.iter().filter(|(_, ty)| types.insert(*ty)) {
+                    connection.query(&format!("SELECT CAST(NULL AS {ty})")).with_context(|| {
+                        format!("data_schema.yaml: the column `{column}` of `{name}`: `{ty}` is no type")
+                    })?;
+                }
                 let columns: Vec<String> =
                     table.columns.keys().map(|column| sql_identifier(column)).collect();
                 let contents =
@@ -175,76 +180,4 @@ fn open(path: &Path, sandbox: Option<Sandbox>) -> Result<Box<dyn Database>, Engi
         sandbox,
         ..OpenOptions::default()
     })
-}
-
-/// A database in which anyone's SQL may run.
-pub struct SharedDatabase {
-    database: Box<dyn Database>,
-    /// Queries share the memory limit. One that runs out tries again alone, so that no other can fail it.
-    turn: RwLock<()>,
-}
-
-impl SharedDatabase {
-    /// Does `work` on a new connection, with `timeout` for each statement. The inner error is the work's own
-    /// fault; the outer one says nothing about it.
-    pub fn with<T>(
-        &self,
-        timeout: Option<Duration>,
-        cancel: &Cancel,
-        work: impl FnOnce(&mut dyn Connection) -> Result<T>,
-    ) -> Result<Result<T>> {
-        let result =
-            work(&mut Confined { inner: self.database.connect()?, turn: &self.turn, timeout, cancel });
-        if cancel.is_set() { Err(Stop::Interrupted.into()) } else { Ok(result) }
-    }
-}
-
-struct Confined<'a> {
-    inner: Box<dyn Connection>,
-    turn: &'a RwLock<()>,
-    timeout: Option<Duration>,
-    cancel: &'a Cancel,
-}
-
-impl Confined<'_> {
-    fn collect(&mut self, sql: &str, cells: Cells) -> Result<Vec<Delivery>, EngineError> {
-        let watch = self.cancel.watch(self.timeout, self.inner.interrupter());
-        let mut deliveries = Vec::new();
-        let result = self.inner.stream(sql, cells, &mut |delivery| {
-            deliveries.push(delivery);
-            Ok(())
-        });
-        result
-            .map_err(|error| watch.check().err().map_or(error, |stop| EngineError::new(stop.to_string())))?;
-        Ok(deliveries)
-    }
-}
-
-impl Connection for Confined<'_> {
-    fn stream(
-        &mut self,
-        sql: &str,
-        cells: Cells,
-        receive: &mut dyn FnMut(Delivery) -> Result<(), EngineError>,
-    ) -> Result<(), EngineError> {
-        // The file is read-only, but an attached database or a setting would be seen by other attempts.
-        if Effects::of(sql).writes {
-            return Err(EngineError::new(
-                "this is not a query, and only queries can run: the dataset is read-only",
-            ));
-        }
-        let turn = self.turn;
-        let shared = turn.read();
-        let mut result = self.collect(sql, cells);
-        drop(shared);
-        if result.as_ref().is_err_and(|error| error.message.starts_with("Out of Memory")) {
-            let _alone = turn.write();
-            result = self.collect(sql, cells);
-        }
-        result?.into_iter().try_for_each(receive)
-    }
-
-    fn interrupter(&self) -> Interrupter {
-        self.inner.interrupter()
-    }
 }

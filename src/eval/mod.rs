@@ -5,15 +5,22 @@
 mod attempt;
 mod campaign;
 mod dataset;
+mod entrants;
 mod exam;
 mod export;
+mod grader;
 pub mod import;
+mod manifest;
+mod model_spec;
+mod oracle;
 mod ordering;
 mod plan;
 mod prompts;
 mod report;
 mod schema;
 mod scratch;
+mod sections;
+mod shared_database;
 mod snippets;
 mod suite;
 mod variants;
@@ -23,17 +30,23 @@ use anyhow::Context;
 
 pub use self::{
     attempt::outcome_of_error,
-    campaign::{CAMPAIGNS_FOLDER, Campaign, ModelSpec, PromptFiles, Thread, describe_model},
-    dataset::{Dataset, SharedDatabase},
-    exam::{Exam, Grade, Grader, Oracle, Rules, Submission, details_of, outcome_with},
+    campaign::{CAMPAIGNS_FOLDER, Campaign, PromptFiles, Thread},
+    dataset::Dataset,
+    entrants::{Entrant, describe_model, entrants, repeated},
+    exam::{Exam, details_of, outcome_with},
     export::{PACKAGES_FOLDER, add_export},
+    grader::{Grade, Grader, Overruns, Rules, Submission},
+    manifest::{Episode, Manifest},
+    model_spec::ModelSpec,
+    oracle::Oracle,
     ordering::expected_of,
     plan::{ATTEMPT_SUFFIX, REFERENCE, add_campaign},
     prompts::code_blocks,
     report::{Comparison, Graded, LOGS_FOLDER, Standing, Summary, add_report, compare, leaderboard},
     schema::{ForeignKey, Schema, TableSchema, quoted_table},
     scratch::reconcile,
-    suite::{Episode, Profile, SUITES_FOLDER, Solution, Suite, Task, check_name},
+    shared_database::SharedDatabase,
+    suite::{Profile, SUITES_FOLDER, Solution, Suite, Task, check_name},
     workbench::{TOOLS, Workbench, tools_for},
 };
 

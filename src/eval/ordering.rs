@@ -7,13 +7,31 @@ use crate::{
         Connection,
         tokens::{Token, span, statements, tokenize},
     },
-    rows::{Expected, Table},
+    rows::{Expected, Row, Table},
 };
 
 /// Runs `sql`, and gives its own result and every result that is as right.
 pub fn expected_of(sql: &str, connection: &mut dyn Connection) -> Result<(Table, Expected)> {
     let table = connection.query(sql)?;
-    let width = table.columns.len();
+    let expected = allowed(sql, table.columns.len(), connection, |_| Ok(table.rows.clone()))?;
+    Ok((table, expected))
+}
+
+/// The same for a query whose columns have been counted, which then need not always run as it is written.
+pub(super) fn expected_with_width(
+    sql: &str,
+    width: usize,
+    connection: &mut dyn Connection,
+) -> Result<Expected> {
+    allowed(sql, width, connection, |connection| Ok(connection.query(sql)?.rows))
+}
+
+fn allowed(
+    sql: &str,
+    width: usize,
+    connection: &mut dyn Connection,
+    own_rows: impl FnOnce(&mut dyn Connection) -> Result<Vec<Row>>,
+) -> Result<Expected> {
     let tokens = tokenize(sql);
     let statement = statements(&tokens).last().unwrap_or_default();
     let mut depth = 0;
@@ -27,11 +45,10 @@ pub fn expected_of(sql: &str, connection: &mut dyn Connection) -> Result<(Table,
     let end = outer.iter().find(|at| ["LIMIT", "OFFSET", "FETCH"].iter().any(|word| is(**at, word)));
     let (body, tail) = statement.split_at(end.copied().unwrap_or(statement.len()));
     let (body, window) = (&sql[span(body)], window(tail));
-    let expected = match (order, window) {
+    Ok(match (order, window) {
         (None, Some((offset, limit))) if !tail.is_empty() => {
             Expected::bag(width, connection.query(body)?.rows).window(offset, limit)
         }
-        (None, _) => Expected::bag(width, table.rows.clone()),
         (Some(at), Some((offset, limit))) if !is(at + 2, "ALL") => {
             let mut broken = |direction: &str| {
                 let ties: String = (1..=width).map(|column| format!(", {column} {direction}")).collect();
@@ -40,9 +57,9 @@ pub fn expected_of(sql: &str, connection: &mut dyn Connection) -> Result<(Table,
             let (rising, falling) = (broken("ASC NULLS LAST")?, broken("DESC NULLS FIRST")?);
             Expected::from_tie_breaks(width, rising, &falling).window(offset, limit)
         }
-        (Some(_), _) => Expected::ordered(width, table.rows.iter().map(|row| vec![row.clone()])),
-    };
-    Ok((table, expected))
+        (None, _) => Expected::bag(width, own_rows(connection)?),
+        (Some(_), _) => Expected::ordered(width, own_rows(connection)?.into_iter().map(|row| vec![row])),
+    })
 }
 
 /// The offset and the limit, if both are plain numbers.

@@ -1,21 +1,23 @@
 //! A campaign's nodes: models x profiles x tasks or episodes x repeats.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexSet;
 
 use super::{
-    Campaign, Exam, Graded, Suite, Thread,
+    Campaign, Entrant, Exam, Graded, Overruns, Suite, Thread,
     attempt::{Attempt, Score, Setting},
+    entrants,
     prompts::{Prompts, variables},
+    repeated,
     report::add_report,
     workbench::{TOOLS, tools_for},
 };
 use crate::{
     cache::{Cache, Digest},
-    graph::{Edge, Policy},
-    llm::{Budget, Recordings},
+    graph::Edge,
+    llm::Budget,
     slt::Tools,
     text,
 };
@@ -24,7 +26,6 @@ use crate::{
 pub const REFERENCE: &str = "reference";
 /// The end of the name of a node that holds a conversation.
 pub const ATTEMPT_SUFFIX: &str = " attempt";
-const MAX_SCORES: usize = 200_000;
 
 /// The name and the tasks of each conversation.
 fn conversations(campaign: &Campaign, suite: &Suite) -> Result<Vec<(String, Vec<usize>)>> {
@@ -51,18 +52,18 @@ pub fn add_campaign(
     budget: Budget,
     built_in: &'static dyn Tools,
     cache: &Cache,
-    data_folder: &Path,
 ) -> Result<()> {
     let (campaign, grader) = (Arc::new(campaign), exam.grader.clone());
     let suite = &*grader.dataset.suite;
     let conversations = conversations(&campaign, suite)?;
     let tasks = || conversations.iter().flat_map(|(_, tasks)| tasks).map(|task| &suite.tasks[*task]);
-    let scores = (tasks().count() * campaign.models.len() * campaign.profiles.len())
-        .saturating_mul(campaign.repeats.get());
-    ensure!(scores <= MAX_SCORES, "it would grade {scores} answers, and a campaign may grade {MAX_SCORES}");
+    campaign.check_size(tasks().count() * campaign.profiles.len())?;
     if let Some(unknown) = campaign.tools.iter().flatten().find(|tool| !TOOLS.contains(&tool.as_str())) {
         bail!("unknown tool `{unknown}`{}", text::suggest(unknown, TOOLS));
     }
+    ensure!(campaign.persist.is_none(), "`persist` stores translations; use `rowmake sql2fql run`");
+    let translates = campaign.models.iter().any(|spec| spec.is_built_in("builtin"));
+    ensure!(!translates, "`builtin` only translates; use `rowmake sql2fql run`");
     let prompts = Arc::new(Prompts::load(&campaign.prompts, cache)?);
     let mut settings = Vec::new();
     for &profile in &campaign.profiles {
@@ -76,16 +77,8 @@ pub fn add_campaign(
             (campaign.clone(), grader.clone(), prompts.clone(), Digest::of(&suite.notes));
         settings.push(Arc::new(Setting { campaign, grader, profile, prompts, tools, built_in, notes }));
     }
-    let (budget, recordings) = (Arc::new(budget), Arc::new(Recordings::in_folder(data_folder)));
-    let calling = Arc::new(Policy { pool: Some(campaign.pool()), ..Policy::clone(&exam.policy) });
-    let (mut attempts, mut scores) = (Vec::new(), Vec::new());
-    for spec in &campaign.models {
-        ensure!(!spec.is_built_in("builtin"), "`builtin` only translates; use `rowmake sql2fql run`");
-        let model = (!spec.is_built_in(REFERENCE))
-            .then(|| campaign.connect(spec, &budget, &recordings))
-            .transpose()?
-            .map(Arc::new);
-        let label = spec.label();
+    let (mut attempts, mut scores, is_rehearsal) = (Vec::new(), Vec::new(), exam.is_rehearsal);
+    for Entrant { label, model, policy } in entrants(exam, &campaign, budget, REFERENCE)? {
         for setting in &settings {
             let profile = setting.profile;
             if let Some(task) = tasks().find(|task| model.is_none() && !task.solutions.contains_key(&profile))
@@ -95,26 +88,27 @@ pub fn add_campaign(
             for (repeat, (id, tasks)) in (1..=campaign.repeats.get() as u32)
                 .flat_map(|repeat| conversations.iter().map(move |it| (repeat, it)))
             {
-                let name = |id: &str| {
-                    format!(
-                        "{label}/{profile}/{id}{}",
-                        if repeat > 1 { format!("#{repeat}") } else { String::new() }
-                    )
-                };
+                let name = |id: &str| format!("{label}/{profile}/{}", repeated(id, repeat));
                 let attempt_name = name(id) + ATTEMPT_SUFFIX;
                 let job =
                     Attempt { setting: setting.clone(), model: model.clone(), tasks: tasks.clone(), repeat };
                 let mut node = exam.node("attempt", &attempt_name, job);
-                node.policy = calling.clone();
+                node.policy = policy.clone();
                 let attempt = exam.add(node, [(Edge::Needs, exam.dataset)]);
                 attempts.push(attempt);
-                for &task in tasks {
+                for &task in tasks.iter().filter(|_| !is_rehearsal) {
                     let result =
                         Graded::new(&suite.tasks[task], &label, profile.name(), repeat, &attempt_name);
                     let node = exam.node(
                         "score",
                         &name(&result.task),
-                        Score { grader: grader.clone(), profile, task, result },
+                        Score {
+                            grader: grader.clone(),
+                            profile,
+                            task,
+                            result,
+                            overruns: Overruns::default(),
+                        },
                     );
                     let oracle = exam.oracle(task);
                     scores.push(exam.add(node, [(Edge::Needs, attempt), (Edge::Needs, oracle)]));

@@ -4,20 +4,23 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{text, written};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// A dataset's tables, types and keys.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Schema {
     /// By their names in SQL, such as `harbour_eval.vessels`, without quotes.
     pub tables: IndexMap<String, TableSchema>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TableSchema {
+    /// What one row is. The model is shown it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     /// Each name with its SQL type.
@@ -25,6 +28,7 @@ pub struct TableSchema {
     /// Unique and never NULL, in the data and in all its variants.
     #[serde(default)]
     pub primary_key: Vec<String>,
+    /// Data variants drop a row together with its parent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign_keys: Vec<ForeignKey>,
     /// Columns that data variants leave as they are, because something holds between their values.
@@ -33,12 +37,14 @@ pub struct TableSchema {
 }
 
 /// Many to one: it refers to the primary key of `table`. Its values may be NULL, or match no row.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForeignKey {
+    /// The columns that hold the parent's key.
     pub columns: Vec<String>,
+    /// The parent.
     pub table: String,
-    /// The columns of `table`. Once loaded they are always given.
+    /// The columns of `table`; its primary key if left out.
     #[serde(default)]
     pub references: Vec<String>,
 }
@@ -50,7 +56,7 @@ pub fn quoted_table(name: &str) -> String {
 
 impl Schema {
     pub fn parse(path: &str, yaml: &str) -> Result<Schema> {
-        let mut schema: Schema = serde_yaml::from_str(yaml).with_context(|| path.to_owned())?;
+        let mut schema: Schema = written::yaml(path, yaml)?;
         let declared = schema.clone();
         for (name, table) in &mut schema.tables {
             table.complete(&declared).with_context(|| format!("{path}: table `{name}`"))?;
@@ -113,6 +119,7 @@ impl TableSchema {
 
     /// Checks every name, and spells it as it was declared.
     fn complete(&mut self, schema: &Schema) -> Result<()> {
+        ensure!(!self.columns.is_empty(), "it lists no `columns`");
         (self.primary_key, self.fixed) = (self.spelled(&self.primary_key)?, self.spelled(&self.fixed)?);
         let complete = |key: &ForeignKey| {
             let others = text::suggest(&key.table, schema.tables.keys().map(String::as_str));

@@ -5,21 +5,27 @@ use std::{collections::BTreeMap, fmt, sync::LazyLock};
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Schema, snippets::Snippets};
+use super::{
+    Episode, Schema,
+    manifest::{Manifest, TaskEntry},
+    sections::{Section, sections},
+    snippets::Snippets,
+};
 use crate::{
     backend::Effects,
     cache::{Cache, Found},
     featureql,
     slt::{Step, WrittenTable},
-    text,
+    text, written,
 };
 
 pub const SUITES_FOLDER: &str = "benchmarks";
 
-/// What the model starts with, and so which language it answers in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// What the model starts with: FeatureQL with an empty catalog, FeatureQL with the suite's features, or DuckDB's SQL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Profile {
     Scratch,
@@ -39,39 +45,6 @@ impl fmt::Display for Profile {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.name())
     }
-}
-
-/// `benchmark.yaml`.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Manifest {
-    pub dataset: String,
-    pub health: Option<String>,
-    #[serde(default)]
-    pub profiles: BTreeMap<Profile, Vec<String>>,
-    pub tasks: Vec<TaskEntry>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub episodes: Vec<Episode>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TaskEntry {
-    pub id: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub difficulty: Option<u8>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub database: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tags: Vec<String>,
-    pub solutions: BTreeMap<Profile, String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Episode {
-    pub id: String,
-    pub tasks: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -143,7 +116,7 @@ impl Suite {
             let others = text::suggest(name, others.iter().filter_map(|path| path.split('/').nth(1)));
             bail!("unknown suite `{name}`: there is no {folder}/benchmark.yaml{others}");
         };
-        let manifest: Manifest = serde_yaml::from_str(&yaml).with_context(|| path.clone())?;
+        let manifest: Manifest = written::yaml(&path, &yaml)?;
         let schema_path = format!("{folder}/context/data_schema.yaml");
         let mut suite = Suite {
             name: name.to_owned(),
@@ -164,7 +137,7 @@ impl Suite {
         suite.add_tasks(manifest, &mut snippets).and_then(|()| suite.check_episodes()).context(path)?;
 
         let path = format!("{folder}/questions.md");
-        for (task, title, body) in suite.sections(&path, &cache.read_text(&path)?)? {
+        for (task, Section { title, body, .. }) in suite.sections(&path, &cache.read_text(&path)?)? {
             let task = &mut suite.tasks[task];
             (task.question, task.title) = (if body.is_empty() { title.clone() } else { body }, title);
         }
@@ -172,7 +145,7 @@ impl Suite {
             bail!("{path}: there is no section `# {}. Title`", task.id);
         }
         let (hints, path) = optional("hints.md")?;
-        for (task, _, body) in suite.sections(&path, &hints.unwrap_or_default())? {
+        for (task, Section { body, .. }) in suite.sections(&path, &hints.unwrap_or_default())? {
             suite.tasks[task].hint = Some(body);
         }
         Ok(suite)
@@ -244,32 +217,13 @@ impl Suite {
         Ok(())
     }
 
-    /// The task's index, the title and the body of each `# T<n>. Title` section.
-    fn sections(&self, path: &str, markdown: &str) -> Result<Vec<(usize, String, String)>> {
-        let (mut sections, mut in_code) = (IndexMap::<usize, (String, String)>::new(), false);
-        for (line, number) in markdown.lines().zip(1..) {
-            in_code ^= line.starts_with("```");
-            if !in_code && line.trim_start_matches('#').starts_with(' ') && line.starts_with('#') {
-                let heading = line.strip_prefix("# ").and_then(|heading| heading.split_once(". "));
-                let Some((id, title)) = heading.filter(|(id, _)| TASK_ID.is_match(id)) else {
-                    bail!("{path}:{number}: the only headings allowed are `# T<number>. Title`");
-                };
-                let task = self
-                    .tasks
-                    .get_index_of(id)
-                    .with_context(|| format!("{path}:{number}: benchmark.yaml has no task {id}"))?;
-                let earlier = sections.insert(task, (title.trim().to_owned(), String::new()));
-                ensure!(earlier.is_none(), "{path}:{number}: {id} already has a section");
-            } else if let Some((_, (_, body))) = sections.last_mut() {
-                body.extend([line, "\n"]);
-            } else {
-                ensure!(
-                    line.trim().is_empty(),
-                    "{path}:{number}: nothing may come before the first `# T<number>. Title`"
-                );
-            }
-        }
-        Ok(sections.into_iter().map(|(task, (title, body))| (task, title, body.trim().to_owned())).collect())
+    /// Each section of questions.md or hints.md, with its task's index.
+    fn sections(&self, path: &str, markdown: &str) -> Result<Vec<(usize, Section)>> {
+        let with_task = |(id, section): (&str, Section)| {
+            let unknown = || format!("{path}:{}: benchmark.yaml has no task {id}", section.line);
+            Ok((self.tasks.get_index_of(id).with_context(unknown)?, section))
+        };
+        sections(path, markdown)?.into_iter().map(with_task).collect()
     }
 
     /// The indices of the tasks that a task id or an episode id stands for.

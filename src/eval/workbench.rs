@@ -43,7 +43,7 @@ pub struct Workbench<'a> {
 }
 
 impl<'a> Workbench<'a> {
-    /// `offered` are among [`TOOLS`], and `data` is [`Grader::data_digest`].
+    /// `offered` are among [`TOOLS`], and `data` is the dataset's digest.
     pub fn new(
         grader: &'a Grader,
         profile: Profile,

@@ -10,7 +10,7 @@ use serde::{
 
 use super::{Destination, Type};
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Definitions {
     pub online_store: Option<OnlineStore>,
@@ -24,7 +24,7 @@ pub struct Definitions {
     pub actions: IndexMap<String, Tool>,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub enum OnlineStore {
     Sqlite {},
@@ -35,7 +35,7 @@ pub enum OnlineStore {
     },
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Entity {
     /// One column, or several for a composite key.
@@ -48,7 +48,7 @@ pub struct Entity {
 }
 
 /// Rows to read: exactly one of `path`, `sql`, `featureql` and `target`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
     pub path: Option<String>,
@@ -64,7 +64,7 @@ pub struct Source {
     pub description: String,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct View {
     pub entities: Vec<String>,
@@ -82,7 +82,7 @@ pub struct View {
     pub tags: IndexMap<String, Scalar>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Field {
     #[serde(rename = "type")]
@@ -95,7 +95,7 @@ pub struct Field {
     pub example: Option<serde_json::Value>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Service {
     /// Each a `view` or a `view:feature`.
@@ -105,7 +105,7 @@ pub struct Service {
 }
 
 /// A lookup, which answers with the rows of its query, or an action, which pushes them.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tool {
     #[serde(default)]

@@ -71,10 +71,12 @@ impl Default for Retries {
 }
 
 /// Dollars for a million tokens, for endpoints that report no cost.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
+    /// For a million tokens sent.
     pub input: f64,
+    /// For a million tokens received.
     pub output: f64,
 }
 

@@ -15,11 +15,21 @@ const FORMAT: u32 = 1;
 pub struct Recordings {
     path: PathBuf,
     connection: Mutex<Option<Connection>>,
+    read_only: bool,
 }
 
 impl Recordings {
     pub fn in_folder(folder: &Path) -> Recordings {
-        Recordings { path: folder.join("replies.sqlite"), connection: Mutex::new(None) }
+        Recordings { path: folder.join("replies.sqlite"), connection: Mutex::new(None), read_only: false }
+    }
+
+    /// Keeps nothing new.
+    pub fn read_only(self) -> Recordings {
+        Recordings { read_only: true, ..self }
+    }
+
+    pub fn exist(&self) -> bool {
+        self.path.exists()
     }
 
     fn open(&self) -> Result<Connection> {
@@ -62,6 +72,9 @@ impl Recordings {
 
     /// Gives back what a later run will read: the first value stored under the key.
     pub(super) fn keep<T: Serialize + DeserializeOwned>(&self, key: Digest, value: T) -> Result<T> {
+        if self.read_only {
+            return Ok(value);
+        }
         self.with(|connection| {
             let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO recordings VALUES (?, ?)")?;
             Ok(insert.execute((&key.0[..], serde_json::to_string(&value)?))?)

@@ -1,6 +1,6 @@
 //! Suites and campaigns.
 
-use std::{fmt, path::Path};
+use std::fmt;
 
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
@@ -8,16 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Call, Operation, Reply,
+    campaign::{CampaignReply, load, replay_only, run_campaign},
     run::{build, write_report},
 };
 use crate::{
+    cache::Cache,
     eval::{
-        self, ATTEMPT_SUFFIX, Campaign, Comparison, REFERENCE, Summary,
+        self, Comparison,
         import::{self, Destination, Imported},
     },
-    graph::{Event, Forecast, Policy, Report},
+    graph::{Event, Policy, Report},
     llm::Budget,
-    pipeline::{Goal, Planner},
+    pipeline::{Goal, Kind, Planner},
     text::count,
 };
 
@@ -93,65 +95,14 @@ pub struct Rescore {
     pub min_score: Option<f64>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct CampaignReply {
-    #[serde(flatten)]
-    pub report: Report,
-    #[serde(flatten)]
-    pub summary: Option<Summary>,
-    /// In a dry run: the conversations with a model that are not cached.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub attempts_to_make: Option<usize>,
-}
-
-impl From<Report> for CampaignReply {
-    fn from(report: Report) -> CampaignReply {
-        let written = report.results.iter().rfind(|result| result.name.ends_with("/report"));
-        let summary = written.and_then(|result| serde_json::from_str(&result.outcome.details).ok());
-        let calls_a_model =
-            |name: &str| name.ends_with(ATTEMPT_SUFFIX) && name.split('/').next() != Some(REFERENCE);
-        let pending = report
-            .results
-            .iter()
-            .filter(|it| matches!(it.forecast, Some(Forecast::WillRun | Forecast::MayRun)));
-        let attempts_to_make =
-            report.summary.will_run.map(|_| pending.filter(|it| calls_a_model(&it.name)).count());
-        CampaignReply { report, summary, attempts_to_make }
-    }
-}
-
-/// A path that the user typed is known from the project's root; a name stays as it is.
-pub fn locate_campaign(call: &Call, typed: &str) -> String {
-    let located = call.project.locate(typed);
-    if Path::new(&located).is_file() && typed.ends_with(".json") {
-        format!("./{located}").replace(".//", "/")
-    } else {
-        typed.to_owned()
-    }
-}
-
-fn run_campaign(
-    call: &Call,
-    typed: &str,
-    min_score: Option<f64>,
-    budget: &dyn Fn(&Campaign) -> Budget,
-) -> Result<CampaignReply> {
-    let add = |planner: &mut Planner| {
-        let mut campaign = Campaign::load(&locate_campaign(call, typed), planner.cache)?;
-        campaign.min_score = min_score.or(campaign.min_score);
-        let target = campaign.name.as_str().into();
-        planner.add_campaign(budget(&campaign), campaign, target, &Policy::default()).map(drop)
-    };
-    build(call, &Goal::Nodes(&add)).map(CampaignReply::from)
-}
-
 impl Operation for Run {
     const NAME: &'static str = "eval_run";
     const WRITES: bool = true;
     type Reply = CampaignReply;
 
     fn call(self, call: &Call) -> Result<CampaignReply> {
-        run_campaign(call, &self.campaign, self.min_score, &|campaign| {
+        let load = |cache: &Cache| load(call, &self.campaign, self.min_score, cache);
+        run_campaign(call, Kind::Campaign, &load, &|campaign| {
             Budget::new(self.max_cost.or(campaign.max_cost))
         })
     }
@@ -163,30 +114,8 @@ impl Operation for Rescore {
     type Reply = CampaignReply;
 
     fn call(self, call: &Call) -> Result<CampaignReply> {
-        run_campaign(call, &self.campaign, self.min_score, &|_| {
-            Budget::closed("no reply is recorded; `rowmake eval run` asks for it")
-        })
-    }
-}
-
-impl Reply for CampaignReply {
-    fn report(&self) -> Option<&Report> {
-        Some(&self.report)
-    }
-}
-
-impl fmt::Display for CampaignReply {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_report(&self.report, out)?;
-        match (self.attempts_to_make, &self.summary) {
-            (Some(attempts), _) => writeln!(
-                out,
-                "it would make {}; replies that are recorded are not paid for again",
-                count(attempts, "attempt")
-            ),
-            (_, Some(summary)) => write!(out, "\n{summary}"),
-            _ => Ok(()),
-        }
+        let load = |cache: &Cache| load(call, &self.campaign, self.min_score, cache);
+        run_campaign(call, Kind::Campaign, &load, &|_| replay_only())
     }
 }
 

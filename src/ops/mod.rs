@@ -2,6 +2,7 @@
 //! and `registry` serves them by name.
 
 pub mod cache;
+pub mod campaign;
 pub mod doctor;
 pub mod eval;
 pub mod features;
@@ -10,6 +11,7 @@ pub mod matrix;
 pub mod merge;
 mod registry;
 pub mod run;
+pub mod schema;
 pub mod service;
 pub mod slt;
 pub mod sql2fql;

@@ -9,18 +9,19 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Call, Operation, Reply,
-    eval::{CampaignReply, locate_campaign},
+    campaign::{CampaignReply, load, run_campaign},
     run::build,
 };
 use crate::{
     backend::{Backend, OpenOptions, duckdb::DuckDb},
+    cache::Cache,
     eval::{Campaign, Graded, ModelSpec, SUITES_FOLDER, Schema, Suite, check_name, expected_of},
     featureql::{Catalog, DuckDbDialect, Session},
-    graph::{Policy, Report},
+    graph::Report,
     llm::Budget,
-    pipeline::{Goal, Planner},
+    pipeline::{Goal, Kind, Planner},
     snf::{self, BUILTIN, Table, Tag, Violation},
-    text::count,
+    text::{self, count},
 };
 
 /// Count the shapes of a suite's SQL, with no model
@@ -84,15 +85,19 @@ impl fmt::Display for Histogram {
     }
 }
 
+fn read_text(path: &str) -> Result<String> {
+    text::from_utf8(path, fs::read(path).with_context(|| format!("cannot read {path}"))?)
+}
+
 fn read(call: &Call, typed: &str) -> Result<String> {
-    fs::read_to_string(call.project.locate(typed)).with_context(|| format!("cannot read {typed}"))
+    read_text(&call.project.locate(typed))
 }
 
 /// `source` is a data_schema.yaml, or the name of a suite.
 fn tables(call: &Call, source: &str) -> Result<Vec<Table>> {
     let of_suite = format!("{SUITES_FOLDER}/{source}/context/data_schema.yaml");
     let yaml = match check_name("a suite", source).is_ok() && fs::exists(&of_suite)? {
-        true => fs::read_to_string(&of_suite)?,
+        true => read_text(&of_suite)?,
         false => read(call, source)?,
     };
     Ok(Table::all_in(&Schema::parse(source, &yaml)?))
@@ -152,15 +157,9 @@ pub struct Run {
     /// Fail if any model scores below this at either hop, from 0 to 1
     #[arg(long, value_name = "SCORE")]
     pub min_score: Option<f64>,
-}
-
-fn run_campaign(call: &Call, campaign: &(dyn Fn(&Planner) -> Result<Campaign> + Sync)) -> Result<Report> {
-    let add = |planner: &mut Planner| {
-        let campaign = campaign(planner)?;
-        let target = campaign.name.as_str().into();
-        planner.add_sql2fql(Budget::new(campaign.max_cost), campaign, target, &Policy::default()).map(drop)
-    };
-    build(call, &Goal::Nodes(&add))
+    /// Send no new request once this run has spent so many dollars
+    #[arg(long, value_name = "DOLLARS")]
+    pub max_cost: Option<f64>,
 }
 
 impl Operation for Run {
@@ -169,12 +168,8 @@ impl Operation for Run {
     type Reply = CampaignReply;
 
     fn call(self, call: &Call) -> Result<CampaignReply> {
-        let path = locate_campaign(call, &self.campaign);
-        let report = run_campaign(call, &|planner| {
-            let campaign = Campaign::load(&path, planner.cache)?;
-            Ok(Campaign { min_score: self.min_score.or(campaign.min_score), ..campaign })
-        });
-        report.map(CampaignReply::from)
+        let load = |cache: &Cache| load(call, &self.campaign, self.min_score, cache);
+        run_campaign(call, Kind::Sql2fql, &load, &|campaign| Budget::new(self.max_cost.or(campaign.max_cost)))
     }
 }
 
@@ -214,11 +209,12 @@ pub struct Translations {
 impl Translate {
     fn suite(&self, call: &Call) -> Result<Translations> {
         check_name("a suite", &self.subject).context("to translate one query, give --schema")?;
-        let report = run_campaign(call, &|_| {
+        let by_rule = |_: &Cache| {
             let models = vec![ModelSpec { id: BUILTIN.to_owned(), ..ModelSpec::default() }];
             let (name, suite) = (format!("{}-translate", self.subject), self.subject.clone());
             Ok(Campaign { name, suite, models, ..Campaign::default() })
-        })?;
+        };
+        let report = run_campaign(call, Kind::Sql2fql, &by_rule, &|_| Budget::default())?.report;
         let mut by_task = IndexMap::<String, Translation>::new();
         for hop in
             report.results.iter().filter_map(|it| serde_json::from_str::<Graded>(&it.outcome.details).ok())

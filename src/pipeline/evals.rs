@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 
 use super::{Kind, Planner, Target};
 use crate::{
+    cache::Cache,
     eval::{self, Campaign, Exam, Rules, SUITES_FOLDER, Suite},
     graph::{NodeId, Policy},
     llm::Budget,
+    slt::Tools,
     snf,
 };
 
@@ -23,8 +25,13 @@ impl Planner<'_> {
         }
         let mut campaign = Campaign::load(&name, self.cache)?;
         campaign.min_score = target.fields.take("min_score")?.or(campaign.min_score);
-        let add = if target.kind == Kind::Sql2fql { Self::add_sql2fql } else { Self::add_campaign };
-        add(self, Budget::new(campaign.max_cost), campaign, target.name.clone(), &target.policy)
+        self.add_campaign(
+            target.kind,
+            Budget::new(campaign.max_cost),
+            campaign,
+            target.name.clone(),
+            &target.policy,
+        )
     }
 
     /// Loads a suite and has `add` put nodes on it. They wait for the targets that make its files or its data.
@@ -54,32 +61,37 @@ impl Planner<'_> {
         })
     }
 
-    pub fn add_sql2fql(
-        &mut self,
-        budget: Budget,
-        campaign: Campaign,
-        target: Arc<str>,
-        policy: &Policy,
-    ) -> Result<Vec<NodeId>> {
-        let (cache, data_folder, name) = (self.cache, self.project.data_folder(), campaign.name.clone());
-        self.add_exam(&campaign.suite.clone(), campaign.rules(), target, policy, |exam| {
-            snf::add_campaign(exam, campaign, budget, cache, &data_folder)
-                .with_context(|| format!("campaign `{name}`"))
-        })
-    }
-
+    /// `kind` is `Campaign` or `Sql2fql`.
     pub fn add_campaign(
         &mut self,
+        kind: Kind,
         budget: Budget,
         campaign: Campaign,
         target: Arc<str>,
         policy: &Policy,
     ) -> Result<Vec<NodeId>> {
-        let tools = self.pipeline.tools.context("a campaign needs FeatureQL's tools")?;
-        let (cache, data_folder, name) = (self.cache, self.project.data_folder(), campaign.name.clone());
+        let (tools, cache) = (self.pipeline.tools.context("a campaign needs FeatureQL's tools")?, self.cache);
         self.add_exam(&campaign.suite.clone(), campaign.rules(), target, policy, |exam| {
-            eval::add_campaign(exam, campaign, budget, tools, cache, &data_folder)
-                .with_context(|| format!("campaign `{name}`"))
+            kind.add_campaign(exam, campaign, budget, tools, cache)
         })
+    }
+}
+
+impl Kind {
+    /// Adds the nodes of a campaign of this kind.
+    pub fn add_campaign(
+        self,
+        exam: &mut Exam,
+        campaign: Campaign,
+        budget: Budget,
+        tools: &'static dyn Tools,
+        cache: &Cache,
+    ) -> Result<()> {
+        let name = campaign.name.clone();
+        let added = match self {
+            Kind::Sql2fql => snf::add_campaign(exam, campaign, budget, cache),
+            _ => eval::add_campaign(exam, campaign, budget, tools, cache),
+        };
+        added.with_context(|| format!("campaign `{name}`"))
     }
 }

@@ -11,7 +11,7 @@ use super::{
     fields::{AtKey, Fields},
     kinds::{KINDS, Kind},
 };
-use crate::text;
+use crate::{text, written};
 
 const MAX_FILE_BYTES: usize = 256 << 20;
 /// Top-level keys that hold named definitions, kept as they are written until one is needed.
@@ -98,21 +98,7 @@ fn tree(path: &str, text: &str) -> Result<Json> {
             anyhow!("{path}:{line}: {}", error.to_string().trim_end())
         });
     }
-    // Through YAML's own tree, which refuses a repeated key and can merge `<<`.
-    let merged =
-        serde_yaml::from_str(text).and_then(|mut tree: serde_yaml::Value| tree.apply_merge().map(|()| tree));
-    let tree = merged.map_err(|error| {
-        let line = error.location().map_or(1, |at| at.line());
-        let near = text.lines().skip(line.saturating_sub(2)).take(2);
-        let is_odd = |line: &str| line.trim_start_matches(' ').starts_with('\t') || line.contains('\u{a0}');
-        let hint = if near.into_iter().any(is_odd) {
-            "; YAML needs plain spaces here, not tabs or no-break spaces"
-        } else {
-            ""
-        };
-        anyhow!("{path}:{line}: {error}{hint}")
-    })?;
-    serde_json::to_value(tree).map_err(|_| {
+    serde_json::to_value(written::yaml_tree(path, text)?).map_err(|_| {
         let line =
             text.lines().position(|line| [": {{", "- {{", "[{{"].iter().any(|start| line.contains(start)));
         anyhow!(

@@ -11,6 +11,7 @@ mod kinds;
 mod plan;
 mod producers;
 mod project;
+pub mod schema;
 mod serve;
 mod serving;
 mod template;

@@ -41,6 +41,17 @@ mod as_text {
 }
 
 impl Value {
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Value>()
+            + match self {
+                Value::Text(text) | Value::Decimal(text) => text.len(),
+                Value::List(items) => items.iter().map(Value::bytes).sum(),
+                Value::Struct(fields) => fields.iter().map(|(name, field)| name.len() + field.bytes()).sum(),
+                _ => 0,
+            }
+    }
+
     /// A date from days since 1970, unless it is outside the years -9999 to 9999.
     pub fn from_epoch_days(days: i32) -> Option<Value> {
         EPOCH.date().checked_add(SignedDuration::from_hours(i64::from(days) * 24)).ok().map(Value::Date)

@@ -1,21 +1,22 @@
 //! A sql2fql campaign's nodes: for each model and task, two hops that are each graded on the oracle's rows.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
-use super::{Table, Tag, Translated};
+use super::{Table, Tag, Translated, persist::add_persist};
 use crate::{
-    cache::{Cache, Digest},
+    cache::{Cache, Digest, Found},
     eval::{
-        ATTEMPT_SUFFIX, Campaign, Exam, Grade, Graded, Grader, Oracle, Profile, REFERENCE, Submission, Task,
-        add_report, code_blocks, describe_model, details_of, outcome_of_error, outcome_with,
+        ATTEMPT_SUFFIX, Campaign, Entrant, Exam, Grade, Graded, Grader, Oracle, Overruns, Profile, REFERENCE,
+        Submission, Task, add_report, code_blocks, describe_model, details_of, entrants, outcome_of_error,
+        outcome_with, repeated,
     },
-    graph::{Context, Edge, Job, Key, Outcome, Policy, Waiting, block_on},
-    llm::{Budget, Conversation, Model, Recordings, Tool, ToolResult, Toolbox},
+    graph::{Context, Edge, Job, Key, Outcome, Waiting, block_on},
+    llm::{Budget, Conversation, Model, Tool, ToolResult, Toolbox},
     manual::Manual,
 };
 
@@ -51,6 +52,7 @@ struct Hop {
     first: Option<String>,
     /// All but the grade, the answer and the usage.
     result: Graded,
+    overruns: Overruns,
 }
 
 #[derive(Serialize)]
@@ -76,21 +78,15 @@ impl Toolbox for NoTools {
 
 fn card(name: &str, cache: &Cache) -> Result<String> {
     let path = format!("{CARDS_FOLDER}/{name}.md");
-    if Path::new(&path).is_file() {
-        return cache.read_text(&path);
+    if matches!(cache.files.look(&path)?, Found::File(_)) {
+        return Ok(cache.read_text(&path)?.replace("\r\n", "\n"));
     }
     let page = Manual::built_in().pages.iter().find(|page| page.tags.contains(&name));
     Ok(page.map(|page| page.body.to_owned()).unwrap_or_default())
 }
 
 /// Tasks outside the fragment are left out.
-pub fn add_campaign(
-    exam: &mut Exam,
-    campaign: Campaign,
-    budget: Budget,
-    cache: &Cache,
-    data_folder: &Path,
-) -> Result<()> {
+pub fn add_campaign(exam: &mut Exam, campaign: Campaign, budget: Budget, cache: &Cache) -> Result<()> {
     let grader = exam.grader.clone();
     let suite = grader.dataset.suite.clone();
     let tables = Table::all_in(&suite.schema);
@@ -105,41 +101,46 @@ pub fn add_campaign(
     let used = cards_of(&tasks.iter().flat_map(|(_, tags)| tags).copied().collect());
     let cards =
         used.into_iter().map(|name| Ok((name.clone(), card(&name, cache)?))).collect::<Result<_>>()?;
-    let (budget, recordings) = (Arc::new(budget), Arc::new(Recordings::in_folder(data_folder)));
-    let calling = Arc::new(Policy { pool: Some(campaign.pool()), ..Policy::clone(&exam.policy) });
     let schema_digest = Digest::of(&serde_json::to_string(&suite.schema)?);
     let setting = Arc::new(Setting { campaign, grader, tables, schema_digest, cards });
     let (campaign, mut hops) = (&setting.campaign, Vec::new());
-    for spec in &campaign.models {
-        ensure!(!spec.is_built_in(REFERENCE), "`{REFERENCE}` has no SNF to submit; use `{BUILTIN}`");
-        let model = (!spec.is_built_in(BUILTIN)).then(|| campaign.connect(spec, &budget, &recordings));
-        let (model, label) = (model.transpose()?.map(Arc::new), spec.label());
+    let has_reference = campaign.models.iter().any(|spec| spec.is_built_in(REFERENCE));
+    ensure!(!has_reference, "`{REFERENCE}` has no SNF to submit; use `{BUILTIN}`");
+    campaign.check_size(2 * tasks.len())?;
+    for Entrant { label, model, policy } in entrants(exam, campaign, budget, BUILTIN)? {
         for (repeat, (task, tags)) in
             (1..=campaign.repeats.get() as u32).flat_map(|n| tasks.iter().map(move |it| (n, it)))
         {
             let (mut first, mut needs) = (None, vec![(Edge::Needs, exam.oracle(*task))]);
             for hop in [1, 2] {
-                let again = if repeat > 1 { format!("#{repeat}") } else { String::new() };
                 let suffix = if model.is_some() { ATTEMPT_SUFFIX } else { "" };
-                let name = format!("{label}/{}{again}/hop{hop}{suffix}", suite.tasks[*task].id);
+                let name = format!("{label}/{}/hop{hop}{suffix}", repeated(&suite.tasks[*task].id, repeat));
                 let mut result = Graded::new(&suite.tasks[*task], &label, "sql2fql", repeat, &name);
                 (result.hop, result.tags) = (Some(hop), tags.iter().map(|tag| tag.name()).collect());
                 let (setting, cards, first) = (setting.clone(), cards_of(tags), first.replace(name.clone()));
                 let mut node = exam.node(
                     "hop",
                     &name,
-                    Hop { setting, model: model.clone(), task: *task, cards, first, result },
+                    Hop {
+                        setting,
+                        model: model.clone(),
+                        task: *task,
+                        cards,
+                        first,
+                        result,
+                        overruns: Overruns::default(),
+                    },
                 );
-                if model.is_some() {
-                    node.policy = calling.clone();
-                }
+                node.policy = policy.clone();
                 let node = exam.add(node, needs.clone());
                 needs.push((Edge::Needs, node));
                 hops.push(node);
             }
         }
     }
-    add_report(exam, campaign, &hops, &[])
+    add_report(exam, campaign, &hops, &[])?;
+    let namespace = campaign.persist.as_deref().filter(|_| !exam.is_rehearsal);
+    namespace.map_or(Ok(()), |namespace| add_persist(exam, &campaign.name, namespace, &hops))
 }
 
 impl Hop {
@@ -174,7 +175,13 @@ impl Hop {
         // A task's own solution may need raw SQL; a translation never may.
         let oracle = Oracle { escapes: Vec::new(), ..oracle };
         let submission = Submission { text: answer.to_owned(), catalog: None };
-        let grade = self.setting.grader.grade(&oracle, self.profile(), &submission, context.cancel)?;
+        let grade = self.setting.grader.grade(
+            &oracle,
+            self.profile(),
+            &submission,
+            &self.overruns,
+            context.cancel,
+        )?;
         if self.first.is_some() || !grade.correct {
             return Ok(grade);
         }
@@ -191,7 +198,10 @@ impl Hop {
         let mut result = Graded { flags: oracle.flags.clone(), ..self.result.clone() };
         let first: Option<Graded> = self.first.as_ref().map(|id| details_of(context, id)).transpose()?;
         if first.as_ref().is_some_and(|first| !first.correct) {
-            return outcome_with(&result.with(Grade::wrong("not tried, because hop 1 failed")));
+            return outcome_with(&Graded {
+                blocked: true,
+                ..result.with(Grade::wrong("blocked: hop 1 failed"))
+            });
         }
         let (snf, mut messages) = (first.and_then(|first| first.answer), Vec::new());
         let answer = match &self.model {
@@ -223,6 +233,7 @@ impl Job for Hop {
     fn describe(&self, key: &mut Key) -> Result<()> {
         let Setting { campaign, grader, .. } = &*self.setting;
         grader.describe(self.profile(), key);
+        self.overruns.describe(key);
         key.define("the task's labels", serde_json::to_vec(&self.result)?);
         key.define("the oracle's SQL", self.task().oracle_sql());
         if let Some(model) = &self.model {

@@ -2,7 +2,7 @@
 //!
 //! `bind` resolves a query's names into a `tree`, and `grain` says what its keys prove. On that tree `tags` finds
 //! its shapes, `check` whether it is in SNF, `normalize` its SNF (hop 1) and `emit` an SNF's FeatureQL (hop 2).
-//! None of these does any I/O; `campaign` makes graded nodes of the hops.
+//! None of these does any I/O; `campaign` makes graded nodes of the hops, and `persist` stores what passed.
 
 mod bind;
 mod campaign;
@@ -11,6 +11,7 @@ mod emit;
 mod functions;
 mod grain;
 mod normalize;
+mod persist;
 mod spell;
 mod table;
 mod tags;
@@ -21,6 +22,7 @@ use std::collections::BTreeSet;
 pub use self::{
     campaign::{BUILTIN, add_campaign},
     check::Violation,
+    persist::Persisted,
     table::{Column, Table},
     tags::Tag,
 };

@@ -3,6 +3,8 @@
 use super::Refusal;
 use crate::eval::{Schema, TableSchema};
 
+const ROW_ID: &str = "rowid";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Table {
     /// With its SQL schema, if it has one.
@@ -10,6 +12,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The positions of its primary key, which is unique and never NULL. Empty if it has none.
     pub key: Vec<usize>,
+    /// Whether its last column is DuckDB's `rowid`, which stands in for a primary key and which `*` leaves out.
+    pub has_row_id: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,7 +36,17 @@ impl Table {
                 }
             };
             let key = table.primary_key.iter().filter_map(|name| table.columns.get_index_of(name)).collect();
-            Table { name: name.clone(), columns: table.columns.iter().map(column).collect(), key }
+            let columns = table.columns.iter().map(column).collect();
+            let mut known = Table { name: name.clone(), columns, key, has_row_id: false };
+            if known.key.is_empty() && table.column(ROW_ID).is_none() {
+                (known.key, known.has_row_id) = (vec![known.columns.len()], true);
+                known.columns.push(Column {
+                    name: ROW_ID.to_owned(),
+                    ty: "BIGINT".to_owned(),
+                    references: None,
+                });
+            }
+            known
         };
         schema.tables.iter().map(table).collect()
     }
@@ -42,6 +56,9 @@ impl Table {
     }
 
     pub(super) fn lacks_key(&self) -> Refusal {
-        Refusal(format!("the table {} has no primary key in the schema", self.name))
+        Refusal(format!(
+            "the table {} has no primary key in the schema, and a column of its own hides `{ROW_ID}`",
+            self.name
+        ))
     }
 }

@@ -56,7 +56,12 @@ fn recorded_conversations_replay_with_no_cache_endpoint_or_key() {
     assert_eq!((mock.count(), mock.requests()[0].authorization.as_deref()), (4, Some("Bearer hush")));
     let page = sandbox.read("out/logs/c/report.html");
     drop(mock);
-    assert_eq!(correct(&sandbox.remove("cache").remove("out").json(RUN)), [true, true]);
+    let to_make = || sandbox.json(&["eval", "run", "c", "-n"])["attempts_to_make"].clone();
+    sandbox.remove("cache").remove("out").edit("benchmarks/pets/questions.md", "three", "3");
+    assert_eq!(to_make(), 1);
+    sandbox.edit("benchmarks/pets/questions.md", "is 3", "is three");
+    assert!(to_make() == 0 && !sandbox.exists("cache") && !sandbox.exists("out"));
+    assert_eq!(correct(&sandbox.json(RUN)), [true, true]);
     assert_eq!(sandbox.read("out/logs/c/report.html"), page);
 }
 
@@ -97,6 +102,25 @@ fn errors_are_retried_and_never_cached_or_scored() {
     assert_eq!((correct(&report), mock.count(), &report["ungraded"]), (vec![], 3, &json!(1)));
     sandbox.run(&["eval", "report", "c"]).exits(1).says("no reply is recorded");
     assert_eq!((correct(&sandbox.json(RUN)), mock.count()), (vec![true], 5));
+}
+
+#[test]
+fn an_answer_that_runs_out_of_time_or_memory_is_wrong_but_graded_again() {
+    for (answer, limit, says) in [
+        (
+            "SELECT count(*) FROM range(100000000000) t(i) WHERE hash(i) = 1",
+            ("query_timeout", "50ms"),
+            "timed out",
+        ),
+        ("SELECT len(list(i)) FROM range(100000000) t(i)", ("memory_limit", "32MiB"), "Out of Memory"),
+    ] {
+        let (sandbox, mock) = (pets(), MockModel::script([submit(answer)]));
+        campaign(&sandbox, &mock, json!({"tasks": ["T1"], limit.0: limit.1}));
+        let report = sandbox.json(RUN);
+        assert!(correct(&report) == [false] && report.to_string().contains(says), "{report:#}");
+        assert_eq!(sandbox.ran(RUN), ["c/report", "m/sql/T1"]);
+        assert_eq!(mock.count(), 1);
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Suites from Spider's layout and from TPC-H.
 
+use rowmake::eval::Schema;
+
 use super::*;
 
 #[test]
@@ -72,6 +74,11 @@ fn all_of_tpch_imports_and_exports() {
     let sandbox = Sandbox::with_pipeline("targets: {}");
     assert_eq!(sandbox.json(&["eval", "import", "tpch", "--scale", "0.01"])["imported"], 22);
     sandbox.json(&["eval", "export", "tpch"]);
+    let schema = Schema::parse("tpch", &sandbox.read("benchmarks/tpch/context/data_schema.yaml")).unwrap();
+    assert!(
+        schema.tables.values().all(|table| !table.primary_key.is_empty() && table.column("row_id").is_none())
+    );
+    assert_eq!(schema.tables["tpch.partsupp"].primary_key, ["ps_partkey", "ps_suppkey"]);
     // Query 6 at this scale, as other implementations answer it.
     assert!(sandbox.read("out/packages/tpch/oracle/T6.json").contains("1193053.2253"));
 }

@@ -71,6 +71,33 @@ fn files_saved_on_windows_give_the_same_package() {
 }
 
 #[test]
+fn slips_in_written_files_are_read_as_meant_or_named() {
+    let (sandbox, mock) = (pets(), MockModel::start(right_answer));
+    campaign(&sandbox, &mock, json!({"query_timeout": 30, "$schema": "campaign.json"}));
+    sandbox.json(RUN);
+    let (campaign, schema) = ("../../campaigns/c.json", "context/data_schema.yaml");
+    for (file, old, new, says) in [
+        ("questions.md", "# T2. ", "#T2.\u{a0}", "0 ran"),
+        ("hints.md", "age.", "age.\n```\n# T2. Total", "hints.md:4: this code block is never closed"),
+        ("hints.md", "age.", "age.\n#T2 Total", "hints.md:4: the only headings"),
+        ("benchmark.yaml", "  - {id: T1", "\t- {id: T1", "not tabs"),
+        ("benchmark.yaml", "dataset: ", "dataset:\u{a0}", "not no-break spaces"),
+        ("benchmark.yaml", "dataset", "```yaml\ndataset", "remove the ```"),
+        (schema, "age: BIGINT", "age: BIGINT, age: DATE", "duplicate entry"),
+        (schema, "age: BIGINT", "age: BIGNIT", "`BIGNIT` is no type"),
+        (campaign, "{", "// Mine\n{", "c.json:1: expected value at line 1 column 1; JSON has no comments"),
+        (campaign, "\"retries\":2", "\"retries\":\"2\"", "retries: invalid type"),
+        (campaign, "\"base_url", "\"baseurl", "models[0].baseurl: unknown field"),
+    ] {
+        let path = format!("benchmarks/pets/{file}");
+        let clean = sandbox.read(&path);
+        sandbox.edit(&path, old, new).run(RUN).says(says);
+        sandbox.write(&path, clean);
+    }
+    assert_eq!(mock.count(), 2);
+}
+
+#[test]
 fn wrong_answers_are_caught() {
     let raw = "SELECT id, age FROM zoo.pets WHERE age = 3";
     let cases = [

@@ -11,9 +11,10 @@ use serde::Serialize;
 
 pub use self::{spider::spider, tpch::tpch};
 use super::{
-    ForeignKey, Profile, SUITES_FOLDER, Schema, TableSchema, check_name, quoted_table,
+    ForeignKey, Profile, SUITES_FOLDER, Schema, TableSchema, check_name,
+    manifest::{Manifest, TaskEntry},
+    quoted_table,
     scratch::Scratch,
-    suite::{Manifest, TaskEntry},
 };
 use crate::{
     backend::{Backend, Connection, OpenOptions, duckdb::DuckDb},

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
+use self::statistics::group_by;
 pub use self::{
     compare::{Comparison, compare},
     statistics::{Standing, leaderboard},
@@ -26,8 +27,11 @@ use crate::{
 
 pub const LOGS_FOLDER: &str = "out/logs";
 const RESULTS_FILE: &str = "results.jsonl";
+/// So many are on the page, the misses first. It links to the logs of the rest.
+const SHOWN_TRANSCRIPTS: usize = 2000;
 const PARQUET_COLUMNS: &str = "task: 'VARCHAR', model: 'VARCHAR', profile: 'VARCHAR', hop: 'INTEGER', repeat: 'INTEGER', \
-    difficulty: 'INTEGER', tags: 'VARCHAR[]', flags: 'VARCHAR[]', correct: 'BOOLEAN', robust: 'BOOLEAN', reason: 'VARCHAR', \
+    difficulty: 'INTEGER', tags: 'VARCHAR[]', flags: 'VARCHAR[]', correct: 'BOOLEAN', robust: 'BOOLEAN', \
+    blocked: 'BOOLEAN', reason: 'VARCHAR', \
     answer: 'VARCHAR', diff: 'VARCHAR', requests: 'BIGINT', input_tokens: 'BIGINT', output_tokens: 'BIGINT', \
     reasoning_tokens: 'BIGINT', cost: 'DOUBLE', latency_ms: 'DOUBLE', attempt: 'VARCHAR'";
 
@@ -47,6 +51,9 @@ pub struct Graded {
     pub flags: Vec<String>,
     pub correct: bool,
     pub robust: bool,
+    /// It was not tried, because the hop before it failed.
+    #[serde(default)]
+    pub blocked: bool,
     pub reason: Option<String>,
     pub answer: Option<String>,
     pub diff: Option<String>,
@@ -102,6 +109,9 @@ pub fn add_report(
     scores: &[NodeId],
     attempts: &[NodeId],
 ) -> Result<()> {
+    if exam.is_rehearsal {
+        return Ok(());
+    }
     let suite = &exam.grader.dataset.suite;
     let job = WriteLogs {
         campaign: campaign.name.clone(),
@@ -139,9 +149,20 @@ struct Transcript {
     providers: Vec<String>,
 }
 
+#[derive(Serialize)]
+struct Log<'a> {
+    attempt: &'a str,
+    providers: &'a [String],
+    results: &'a [&'a Graded],
+    messages: &'a [Json],
+}
+
 /// One conversation, and what was graded of it.
 struct Attempt<'a> {
-    transcript: Transcript,
+    /// In the campaign's folder.
+    log: String,
+    /// Kept only if the page shows it.
+    transcript: Option<Transcript>,
     results: Vec<&'a Graded>,
 }
 
@@ -159,6 +180,34 @@ fn file_name(name: &str) -> String {
     }
 }
 
+/// Writes a log for each attempt, holding only the transcripts that the page will show.
+fn write_transcripts<'a>(
+    results: &'a [Graded],
+    folder: &str,
+    context: &Context,
+) -> Result<IndexMap<&'a str, Attempt<'a>>> {
+    let by_attempt = group_by(results, |result| result.attempt.as_str());
+    let is_miss = |results: &[&Graded]| results.iter().any(|result| !result.robust);
+    let misses = by_attempt.values().filter(|results| is_miss(results)).count();
+    let (mut room_for_misses, mut room_for_others) =
+        (SHOWN_TRANSCRIPTS, SHOWN_TRANSCRIPTS.saturating_sub(misses));
+    let write = |(name, results): (&'a str, Vec<&'a Graded>)| {
+        let Graded { profile, model, task, repeat, hop, .. } = results[0];
+        let last = results[1..].last().map(|last| format!("-{}", last.task)).unwrap_or_default();
+        let hop = hop.map(|hop| format!(".hop{hop}")).unwrap_or_default();
+        let log = format!("{}/{}/{task}{last}{hop}.{repeat}.json", file_name(profile), file_name(model));
+        let transcript: Transcript = details_of(context, name).unwrap_or_default();
+        let Transcript { providers, messages } = &transcript;
+        let contents = Log { attempt: name, providers, results: &results, messages };
+        write_file(&format!("{folder}{log}"), &(serde_json::to_string_pretty(&contents)? + "\n"))?;
+        let room = if is_miss(&results) { &mut room_for_misses } else { &mut room_for_others };
+        let transcript = (*room > 0).then_some(transcript);
+        *room = room.saturating_sub(1);
+        Ok((name, Attempt { log, transcript, results }))
+    };
+    by_attempt.into_iter().map(write).collect()
+}
+
 impl Job for WriteLogs {
     fn describe(&self, key: &mut Key) -> Result<()> {
         key.define("the campaign", serde_json::to_vec(self)?);
@@ -168,30 +217,11 @@ impl Job for WriteLogs {
     fn run(&self, context: &Context) -> Result<Outcome> {
         let folder = &context.node.outputs[0];
         let results: Vec<Graded> = self.scores.iter().filter_map(|id| details_of(context, id).ok()).collect();
-        let mut attempts = IndexMap::<&str, Attempt>::new();
-        for result in &results {
-            let new = || Attempt {
-                transcript: details_of(context, &result.attempt).unwrap_or_default(),
-                results: Vec::new(),
-            };
-            attempts.entry(&result.attempt).or_insert_with(new).results.push(result);
-        }
+        let attempts = write_transcripts(&results, folder, context)?;
         let ungraded = self.scores.len() - results.len();
         let summary = Summary { logs: folder.clone(), leaderboard: leaderboard(&results), ungraded };
-        for (name, Attempt { transcript, results }) in &attempts {
-            let Graded { profile, model, task, repeat, hop, .. } = results[0];
-            let last = results[1..].last().map(|last| format!("-{}", last.task)).unwrap_or_default();
-            let hop = hop.map(|hop| format!(".hop{hop}")).unwrap_or_default();
-            let path = format!(
-                "{folder}{}/{}/{task}{last}{hop}.{repeat}.json",
-                file_name(profile),
-                file_name(model)
-            );
-            let log = json!({"attempt": name, "providers": transcript.providers, "results": results, "messages": transcript.messages});
-            write_file(&path, &format!("{log:#}\n"))?;
-        }
-        let lines: Vec<String> = results.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
-        write_file(&format!("{folder}{RESULTS_FILE}"), &(lines.join("\n") + "\n"))?;
+        let lines = results.iter().map(|result| serde_json::to_string(result).map(|line| line + "\n"));
+        write_file(&format!("{folder}{RESULTS_FILE}"), &lines.collect::<Result<String, _>>()?)?;
         let [from, to] = [RESULTS_FILE, "results.parquet"].map(|file| sql_string(&format!("{folder}{file}")));
         let options = OpenOptions { single_threaded: true, ..OpenOptions::default() };
         DuckDb::default().open(&options)?.connect()?.execute(&format!(

@@ -1,6 +1,9 @@
 //! The same tables as text, as Markdown and as a page that needs no script and no other file.
 
-use std::fmt::{self, Write};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Write},
+};
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
@@ -14,7 +17,7 @@ use super::{
 };
 use crate::text::count;
 
-/// So many are listed in summary.md; the page and the logs have all.
+/// So many are listed in summary.md; the results have all.
 const LISTED_MISSES: usize = 200;
 
 #[derive(Serialize)]
@@ -76,6 +79,30 @@ fn standings(leaderboard: &[Standing]) -> Grid {
     }
 }
 
+/// For each tag and model, where its translations stopped. It has no row for an eval.
+fn failed_hops(results: &[Graded]) -> Grid {
+    let mut counts = BTreeMap::<(&str, &str), [usize; 4]>::new();
+    for result in results {
+        let column = match (result.hop, result.correct) {
+            (Some(1), false) => 0,
+            (Some(2), false) if result.blocked => 1,
+            (Some(2), false) => 2,
+            (Some(2), true) => 3,
+            _ => continue,
+        };
+        result.tags.iter().for_each(|tag| counts.entry((tag, &result.model)).or_default()[column] += 1);
+    }
+    let row = |((tag, model), counts): ((&str, &str), [usize; 4])| {
+        [tag, model].map(str::to_owned).into_iter().chain(counts.map(|count| count.to_string())).collect()
+    };
+    let header = ["Tag", "Model", "Hop 1 failed", "Hop 2 blocked", "Hop 2 failed", "Both passed"];
+    Grid {
+        title: "Hops by tag",
+        header: header.map(str::to_owned).to_vec(),
+        rows: counts.into_iter().map(row).collect(),
+    }
+}
+
 impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Grid { header, rows, .. } = standings(&self.leaderboard);
@@ -104,7 +131,7 @@ pub(super) struct Page<'a> {
 impl<'a> Page<'a> {
     pub fn new(about: &'a WriteLogs, summary: &'a Summary, results: &'a [Graded]) -> Page<'a> {
         let breakdown = |title, keys: fn(&Graded) -> Vec<String>| {
-            let mut counts = std::collections::BTreeMap::<String, IndexMap<_, (usize, usize)>>::new();
+            let mut counts = BTreeMap::<String, IndexMap<_, (usize, usize)>>::new();
             for (result, key) in
                 results.iter().flat_map(|result| keys(result).into_iter().map(move |key| (result, key)))
             {
@@ -135,6 +162,7 @@ impl<'a> Page<'a> {
             breakdown("Correct by difficulty", |result| {
                 Vec::from_iter(result.difficulty.map(|level| level.to_string()))
             }),
+            failed_hops(results),
             breakdown("Correct by tag", |result| result.tags.clone()),
             Grid { title: "Flagged tasks", header: vec!["Task".to_owned(), "Why".to_owned()], rows: flagged },
         ];
@@ -161,9 +189,15 @@ impl<'a> Page<'a> {
     pub fn markdown(&self) -> String {
         let missed = self.results.iter().filter(|result| !result.robust);
         let row = |it: &Graded| {
-            vec![it.task.clone(), label(it.entrant()), it.repeat.to_string(), one_line(it.reason.as_deref())]
+            vec![
+                it.task.clone(),
+                label(it.entrant()),
+                it.repeat.to_string(),
+                it.tags.join(", "),
+                one_line(it.reason.as_deref()),
+            ]
         };
-        let header = ["Task", "Model", "Repeat", "Why"].map(str::to_owned).to_vec();
+        let header = ["Task", "Model", "Repeat", "Tags", "Why"].map(str::to_owned).to_vec();
         let misses =
             Grid { title: "Misses", header, rows: missed.clone().take(LISTED_MISSES).map(row).collect() };
         let line = |cells: &[String]| {
@@ -180,7 +214,7 @@ impl<'a> Page<'a> {
             missed
                 .count()
                 .checked_sub(LISTED_MISSES + 1)
-                .map(|more| format!("\nreport.html has {} more.\n", more + 1)),
+                .map(|more| format!("\nresults.jsonl has {} more.\n", more + 1)),
         );
         text
     }
@@ -192,20 +226,22 @@ impl<'a> Page<'a> {
             let cell = |standing: &Standing| {
                 let tries = by_entrant.get(&standing.entrant())?;
                 let shown = tries.iter().find(|it| !it.robust).unwrap_or(&tries[0]);
+                let (place, _, attempt) = attempts.get_full(shown.attempt.as_str())?;
                 Some(json!({
                     "text": format!("{}/{}", tries.iter().filter(|it| it.correct).count(), tries.len()),
+                    "blocked": tries.iter().all(|it| it.blocked),
                     "percent": (100.0 * share_correct(tries)).round() as u8,
                     "fragile": tries.iter().any(|it| it.correct && !it.robust),
-                    "attempt": attempts.get_index_of(shown.attempt.as_str()),
+                    "link": if attempt.transcript.is_some() { format!("#a{place}") } else { attempt.log.clone() },
                 }))
             };
             Some(json!({"task": task, "title": title, "cells": self.summary.leaderboard.iter().map(cell).collect::<Vec<_>>()}))
         });
         // Thousands of attempts share a few system prompts.
         let mut prompts = IndexSet::new();
-        let threads = attempts.iter().map(|(name, Attempt { transcript, results })| {
+        let threads = attempts.iter().enumerate().filter_map(|(place, (name, Attempt { transcript, results, .. }))| {
             let (system, rest): (Vec<&Json>, Vec<&Json>) =
-                transcript.messages.iter().partition(|it| it["role"] == "system");
+                transcript.as_ref()?.messages.iter().partition(|it| it["role"] == "system");
             let prompt =
                 system.first().and_then(|it| it["content"].as_str()).map(|text| prompts.insert_full(text).0);
             let is_all = |holds: fn(&&Graded) -> bool| results.iter().all(holds);
@@ -213,10 +249,12 @@ impl<'a> Page<'a> {
                 "correct"
             } else if is_all(|it| it.correct) {
                 "fragile"
+            } else if is_all(|it| it.blocked) {
+                "blocked"
             } else {
                 "wrong"
             };
-            context! { name => *name, verdict, prompt, results => Serde(results), messages => Serde(rest) }
+            Some(context! { name => *name, place, verdict, prompt, results => Serde(results), messages => Serde(rest) })
         });
         let threads: Vec<_> = threads.collect();
         let mut environment = Environment::new();
@@ -227,6 +265,7 @@ impl<'a> Page<'a> {
             leaderboard => Serde(&self.summary.leaderboard),
             grids => Serde(&self.grids),
             heat => Serde(heat.collect::<Vec<_>>()),
+            left_out => attempts.len() - threads.len(),
             threads,
             prompts => Serde(prompts),
         })?)

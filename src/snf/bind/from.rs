@@ -113,8 +113,16 @@ impl Binder<'_> {
             item.alias.clone_from(&alias.name.value);
             names.iter_mut().zip(&alias.columns).for_each(|(name, given)| name.clone_from(&given.name.value));
         }
-        let visible = |(name, value)| Visible { table: item.alias.clone(), name, value, merged: false };
-        self.scope().columns.extend(names.into_iter().zip(item.columns()).map(visible));
+        let has_row_id = matches!(&item.relation.body, Body::Table(table) if table.has_row_id);
+        let shown = names.len() - usize::from(has_row_id);
+        let visible = |(at, (name, value))| Visible {
+            table: item.alias.clone(),
+            name,
+            value,
+            merged: false,
+            hidden: at >= shown,
+        };
+        self.scope().columns.extend(names.into_iter().zip(item.columns()).enumerate().map(visible));
         Ok(item)
     }
 

@@ -25,6 +25,8 @@ struct Visible {
     value: Expr,
     /// `USING` merged it into another, so only its qualified name finds it.
     merged: bool,
+    /// No `*` shows it.
+    hidden: bool,
 }
 
 #[derive(Default)]
@@ -258,7 +260,7 @@ impl Binder<'_> {
         refuse_any(&[(!options.to_string().is_empty(), "* with EXCLUDE, REPLACE or RENAME")])?;
         let wanted =
             |column: &&Visible| table.as_ref().map_or(!column.merged, |t| same_name(t, &column.table));
-        let columns = self.scope().columns.iter().filter(wanted);
+        let columns = self.scope().columns.iter().filter(wanted).filter(|column| !column.hidden);
         let outputs: Vec<_> = columns.map(|column| (column.name.clone(), column.value.clone())).collect();
         match outputs.is_empty() {
             true => Err(Refusal(format!("line {}: {item} matches no column", item.span().start.line))),
