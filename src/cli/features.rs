@@ -5,11 +5,10 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value as Json};
 
-use super::session::Session;
+use super::{session::Session, text::standard_input};
 use crate::{
     features::{Destination, parse_json_rows},
     ops::features::{catalog, values, writes},
-    text::from_utf8,
 };
 
 #[derive(clap::Subcommand)]
@@ -109,13 +108,7 @@ pub(super) fn perform(session: &Session, command: Command) -> Result<ExitCode> {
         }),
         Command::Materialize(operation) => session.perform(operation),
         Command::Push { name, rows, to } if rows == "-" => {
-            let mut bytes = Vec::new();
-            std::io::copy(&mut std::io::stdin(), &mut bytes)?;
-            session.perform(writes::Push {
-                name,
-                rows: parse_json_rows(&from_utf8("standard input", bytes)?)?,
-                to,
-            })
+            session.perform(writes::Push { name, rows: parse_json_rows(&standard_input()?)?, to })
         }
         Command::Push { name, rows, to } if rows.trim_start().starts_with(['{', '[']) => {
             session.perform(writes::Push { name, rows: parse_json_rows(&rows)?, to })

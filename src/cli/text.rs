@@ -1,9 +1,17 @@
 //! The text of a query: an argument, a file or standard input.
 
-use std::io::{self, Read};
+use std::{
+    io::{self, Read},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use anyhow::{Context, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::session::INTERRUPTED;
 use crate::{pipeline::Project, text::from_utf8};
 
 #[derive(clap::Args)]
@@ -32,12 +40,19 @@ impl<Operation: clap::Args> WithText<Operation> {
                     std::fs::read(project.locate(&file)).with_context(|| format!("cannot read {file}"))?;
                 from_utf8(&file, bytes)?
             }
-            _ => {
-                let mut bytes = Vec::new();
-                io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-                from_utf8("standard input", bytes)?
-            }
+            _ => standard_input()?,
         };
         Ok(self.operation)
     }
+}
+
+/// A signal does not break off a read, and nothing has been started yet, so meanwhile one ends the process.
+pub(super) fn standard_input() -> Result<String> {
+    let (reading, mut bytes) = (Arc::new(AtomicBool::new(true)), Vec::new());
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register_conditional_shutdown(signal, INTERRUPTED.into(), reading.clone())?;
+    }
+    io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    reading.store(false, Relaxed);
+    from_utf8("standard input", bytes)
 }

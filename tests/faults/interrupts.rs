@@ -1,6 +1,10 @@
 //! Ctrl-C stops work that would otherwise go on for hours.
 
-use std::{process::Child, time::Duration};
+use std::{
+    io::Write,
+    process::{Child, Stdio},
+    time::{Duration, Instant},
+};
 
 use serde_json::json;
 
@@ -18,8 +22,8 @@ fn stops_once(mut child: Child, is_under_way: impl Fn(&Child) -> bool) {
     if child.try_wait().unwrap().is_none() {
         signal(&child, libc::SIGINT);
     }
-    let patience = std::time::Instant::now() + Duration::from_secs(30);
-    while child.try_wait().unwrap().is_none() && std::time::Instant::now() < patience {
+    let patience = Instant::now() + Duration::from_secs(30);
+    while child.try_wait().unwrap().is_none() && Instant::now() < patience {
         std::thread::sleep(Duration::from_millis(5));
     }
     // So that a failure leaves nothing running.
@@ -93,5 +97,17 @@ fn a_wait_for_a_model_stops() {
         [&["eval", "run", "c"], &["sql2fql", "run", "c"], &["ask", "Why?", "--base-url", &url]];
     for (earlier, arguments) in commands.into_iter().enumerate() {
         stops_once(sandbox.spawn(arguments), |_| mock.count() > earlier);
+    }
+}
+
+#[test]
+fn a_wait_for_standard_input_stops() {
+    let sandbox = Sandbox::new();
+    for arguments in [&["query", "-"][..], &["features", "push", "swipes", "-"]] {
+        let mut child = sandbox.command(arguments).stdin(Stdio::piped()).spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        // More than a pipe holds, so this returns only once rowmake is reading.
+        input.write_all(&vec![b' '; 4 << 20]).unwrap();
+        stops_once(child, |_| true);
     }
 }
