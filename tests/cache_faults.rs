@@ -208,6 +208,21 @@ fn two_runs_at_once_do_a_task_once() {
 }
 
 #[test]
+fn runs_keep_and_share_their_results_across_a_collection() {
+    let sandbox = task(&format!("run: '{WAIT}; cat in > out', inputs: [in], outputs: [out]"));
+    sandbox.write("go", "").write("in", "old").ran(&[]);
+    // The first run then has the log open, since it stores the parsed file.
+    let first = sandbox.remove("go").edit("pipelines/main.yaml", "cat in", "cat in in").spawn(&[]);
+    eventually("the task starts", || runs(&sandbox) == 2);
+    let second = sandbox.spawn(&[]);
+    std::thread::sleep(Duration::from_millis(200));
+    sandbox.run(&["cache", "gc", "--max-size", "0"]).exits(0);
+    sandbox.write("go", "");
+    [first, second].into_iter().for_each(|child| _ = Output::of(child).exits(0));
+    assert_eq!((sandbox.ran(&["t"]).len(), runs(&sandbox)), (0, 2));
+}
+
+#[test]
 fn a_cache_that_is_torn_or_deleted_heals_itself() {
     let sandbox = task(
         "run: 'cat in > out; if [ -e sabotage ]; then rm -r cache sabotage; fi', inputs: [in], outputs: [out]",

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::project::Project;
-use crate::harness::{Output, Sandbox, eventually, rounds, signal};
+use crate::harness::{Output, Sandbox, eventually, files_in, rounds, signal};
 
 /// Says whether the command was still running by then.
 fn kill_after(sandbox: &Sandbox, arguments: &[&str], delay: Duration) -> bool {
@@ -38,6 +38,23 @@ fn the_next_run_equals_a_cold_one(target: &str) {
         assert!(paid <= needed + 1, "{paid} calls for {needed}: more than the one in flight was lost");
     }
     project.has_its_belongings();
+}
+
+#[test]
+fn a_killed_restore_leaves_no_file_behind() {
+    let sandbox = Sandbox::with_pipeline(
+        "targets:
+          big: {run: head -c 100000000 /dev/zero > out/big, outputs: [out/big]}
+          names: {run: ls -A out > names, inputs: [out], outputs: [names]}",
+    );
+    sandbox.ran(&[]);
+    let child = sandbox.remove("out").spawn(&[]);
+    eventually("the restore starts", || !files_in(&sandbox.path("out")).is_empty());
+    signal(&child, libc::SIGKILL);
+    Output::of(child);
+    sandbox.ran(&[]);
+    assert_eq!(sandbox.read("names"), "big\n");
+    assert_eq!(sandbox.path("out/big").metadata().unwrap().len(), 100_000_000);
 }
 
 #[test]
