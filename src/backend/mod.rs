@@ -5,6 +5,7 @@ pub mod duckdb;
 mod effects;
 mod engine;
 pub mod postgres;
+pub mod redis;
 pub mod server;
 pub mod serving;
 pub mod tokens;

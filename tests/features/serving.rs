@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::{CARDS, Online, PIPELINE, Project, demo::demo};
-use crate::harness::{Sandbox, repository};
+use crate::harness::{Sandbox, eventually, repository, signal};
 
 on_both_stores!(the_fraud_features_are_equal_offline_and_online, a_test_that_reads_a_view_is_never_cached);
 
@@ -176,4 +176,31 @@ fn live_stores_are_read_in_batches_and_never_written() {
     run("sql", &format!("ON EXECUTOR cache SET {name}:1 x")).says("never writes to a live store");
     sql(format!("DROP VIEW {name}, {name}_slow"));
     ::redis::cmd("DEL").arg(format!("{name}:2400")).exec(&mut redis()).unwrap();
+}
+
+#[test]
+#[ignore = "needs Redis and PostgreSQL"]
+fn the_fixtures_of_a_killed_run_do_not_stay() {
+    // Another test expects to find no fixture in Redis's first database.
+    let (mut sandbox, url) = (with_executors(), format!("{}/1", variable("REDIS_URL")));
+    let fixtures = ["cache SET left behind", "accounts SELECT pg_sleep(600)"];
+    let records = fixtures.map(|fixture| format!("statement ok\nON EXECUTOR {fixture}\n\n")).concat();
+    sandbox.set("REDIS_URL", &url).write("a.slt", format!("# hangs\n{records}"));
+    let run = sandbox.spawn(&["slt", "a.slt", "--backend", "stores"]);
+    let own = format!("SELECT datname FROM pg_database WHERE split_part(datname, '_', 3) = '{:x}'", run.id());
+    let databases = || sandbox.json(&["sql", "--backend", "postgres", &own])["row_count"].take();
+    eventually("the fixtures are made", || databases() == 1);
+    signal(&run, libc::SIGKILL);
+    crate::harness::Output::of(run);
+    assert_eq!(databases(), 1);
+    // With no other backend on that server, only the executor can lead there.
+    let only_stores = with_executors();
+    only_stores.remove("pipelines/direct.yaml").run(&["eval", "reconcile"]).exits(0).says("stores: rowmake_");
+    assert_eq!(databases(), 0);
+
+    let mut redis = ::redis::Client::open(url).unwrap().get_connection().unwrap();
+    let left: Vec<String> = ::redis::cmd("KEYS").arg("rowmake:fixture:*:left").query(&mut redis).unwrap();
+    let seconds_to_live: i64 = ::redis::cmd("TTL").arg(&left[0]).query(&mut redis).unwrap();
+    assert!((1..=6 * 3600).contains(&seconds_to_live));
+    ::redis::cmd("DEL").arg(left).exec(&mut redis).unwrap();
 }

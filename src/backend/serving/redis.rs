@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use redis::{Client, Connection, FromRedisValue, Pipeline, RedisError, pipe};
+use redis::pipe;
 
 use super::TIMEOUT;
 use crate::{
-    backend::{Cause, EngineError},
+    backend::{EngineError, redis::RedisPool},
     rows::{Row, Value},
 };
 
@@ -16,13 +16,8 @@ const FIXTURE_COMMANDS: [&str; 3] = ["SET", "HSET", "HDEL"];
 /// What a killed run leaves is removed by Redis after this long.
 const FIXTURE_SECONDS: u64 = 6 * 3600;
 
-struct Pool {
-    client: Client,
-    idle: Mutex<Vec<Connection>>,
-}
-
 pub struct RedisExecutor {
-    pool: Arc<Pool>,
+    pool: Arc<RedisPool>,
     /// Empty for the live keys.
     prefix: String,
     /// What fixtures have written, which goes when this does.
@@ -30,11 +25,8 @@ pub struct RedisExecutor {
 }
 
 impl RedisExecutor {
-    /// It connects when first asked. No error repeats the URL, which may hold a password.
     pub fn new(url: &str) -> anyhow::Result<RedisExecutor> {
-        let client = Client::open(url)
-            .map_err(|error| anyhow::anyhow!("expected redis[s]://[:PASSWORD@]HOST[:PORT][/DB]: {error}"))?;
-        let pool = Arc::new(Pool { client, idle: Mutex::default() });
+        let pool = Arc::new(RedisPool::new(url)?);
         Ok(RedisExecutor { pool, prefix: String::new(), written: Mutex::default() })
     }
 
@@ -90,35 +82,5 @@ impl Drop for RedisExecutor {
         if !written.is_empty() {
             let _ = self.pool.query::<redis::Value>(pipe().cmd("UNLINK").arg(written), TIMEOUT);
         }
-    }
-}
-
-impl Pool {
-    /// The commands must be safe to repeat, since an idle connection may turn out to have been closed.
-    fn query<T: FromRedisValue>(&self, commands: &Pipeline, timeout: Duration) -> Result<T, EngineError> {
-        let idle = self.idle.lock().pop();
-        let was_idle = idle.is_some();
-        let mut connection = match idle {
-            Some(idle) => idle,
-            None => self.client.get_connection_with_timeout(timeout).map_err(|error| self.fault(&error))?,
-        };
-        let limited =
-            connection.set_read_timeout(Some(timeout)).and(connection.set_write_timeout(Some(timeout)));
-        match limited.and_then(|()| commands.query(&mut connection)) {
-            Ok(reply) => {
-                self.idle.lock().push(connection);
-                Ok(reply)
-            }
-            Err(error) if was_idle && error.is_connection_dropped() => self.query(commands, timeout),
-            Err(error) if error.is_io_error() => Err(self.fault(&error)),
-            Err(error) => Err(EngineError::new(error.to_string())),
-        }
-    }
-
-    fn fault(&self, error: &RedisError) -> EngineError {
-        let address = self.client.get_connection_info().addr();
-        let what = if error.is_timeout() { "it timed out".to_owned() } else { error.to_string() };
-        let cause = if error.is_io_error() { Cause::Transient } else { Cause::Unavailable };
-        EngineError::new(format!("Redis at {address} gave no answer: {what}")).because(cause)
     }
 }

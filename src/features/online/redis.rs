@@ -5,13 +5,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use parking_lot::Mutex;
-use redis::{Client, Cmd, Connection, FromRedisValue, Pipeline, cmd, pipe};
+use redis::{Cmd, Connection, FromRedisValue, Pipeline, cmd, pipe};
 
 use super::{Layer, Online, Request, Rows, Writer};
-use crate::features::codec::{Entry, MANIFEST_KEY};
+use crate::{
+    backend::{EngineError, redis::RedisPool},
+    features::codec::{Entry, MANIFEST_KEY},
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The draft that a killed materialize leaves behind is removed by Redis after this long.
 const DRAFT_SECONDS: u64 = 3600;
@@ -53,18 +54,14 @@ const PUBLISH_IF: &str = "
 const OVERTAKEN: &str = "the view was flushed or rewritten in Redis during this materialize; run it again";
 
 pub struct Redis {
-    client: Client,
+    pool: RedisPool,
     prefix: String,
-    idle: Mutex<Vec<Connection>>,
 }
 
 impl Redis {
     pub fn new(url: &str, namespace: &str) -> Result<Redis> {
-        // The URL is not repeated, since it may hold a password.
-        let client = Client::open(url).map_err(|error| {
-            anyhow!("the online store's url is not like redis[s]://[:PASSWORD@]HOST[:PORT][/DB]: {error}")
-        })?;
-        Ok(Redis { client, prefix: format!("rowmake:v1:{namespace}:"), idle: Mutex::default() })
+        let pool = RedisPool::new(url).context("the online store's url")?;
+        Ok(Redis { pool, prefix: format!("rowmake:v1:{namespace}:") })
     }
 
     fn hash(&self, view: &str, layer: Layer) -> String {
@@ -72,29 +69,17 @@ impl Redis {
     }
 
     fn connect(&self) -> Result<Connection> {
-        let connection = self.client.get_connection_with_timeout(CONNECT_TIMEOUT).and_then(|connection| {
-            connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
-            connection.set_write_timeout(Some(REPLY_TIMEOUT))?;
-            Ok(connection)
-        });
-        let address = self.client.get_connection_info().addr();
-        connection.map_err(|error| anyhow!("cannot reach the online store, Redis at {address}: {error}"))
+        self.pool.connect(REPLY_TIMEOUT).map_err(of_the_store)
     }
 
-    /// The commands must be safe to repeat, since an idle connection may turn out to have been closed.
     fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
-        let idle = self.idle.lock().pop();
-        let was_idle = idle.is_some();
-        let mut connection = idle.map_or_else(|| self.connect(), Ok)?;
-        match commands.query(&mut connection) {
-            Ok(reply) => {
-                self.idle.lock().push(connection);
-                Ok(reply)
-            }
-            Err(error) if was_idle && error.is_connection_dropped() => self.query(commands),
-            Err(error) => Err(anyhow!("Redis: {error}")),
-        }
+        self.pool.query(commands, REPLY_TIMEOUT).map_err(of_the_store)
     }
+}
+
+/// Flattened, so that Redis's refusal of a command is not taken for an answer to a query.
+fn of_the_store(error: EngineError) -> anyhow::Error {
+    anyhow!("the online store: {error}")
 }
 
 fn with_entries<'a>(command: &'a mut Cmd, entries: &[Entry]) -> &'a mut Cmd {
