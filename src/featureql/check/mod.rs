@@ -3,6 +3,7 @@
 mod binding;
 mod call;
 mod convert;
+mod create;
 mod expression;
 mod live;
 mod names;
@@ -11,19 +12,20 @@ mod reduction;
 mod related;
 mod rows;
 mod show;
+mod variant;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use self::variant::Variant;
 use super::{
-    Catalog, Feature, Identifier, Origin, Span, Type,
+    Catalog, Identifier, Origin, Span, Type,
     dag::{Dag, NodeId},
     error::{Checked, Fault, code},
     limits,
     syntax::{
         Renames,
         ast::{Executor, Expr, ExprKind, Item, Name, Query},
-        format_expression,
     },
 };
 
@@ -43,13 +45,6 @@ enum Meaning {
     Entity,
     Keyset(Origin, Vec<(Identifier, Type)>),
     Executor(Executor),
-}
-
-/// The swaps of one `VARIANT`, each with whether it was ever met.
-#[derive(Default)]
-struct Variant {
-    outer: usize,
-    swaps: FxHashMap<DefinitionId, (NodeId, bool)>,
 }
 
 /// Where the expression being checked stands.
@@ -124,73 +119,6 @@ impl<'a> Checker<'a> {
             with_constants: FxHashMap::default(),
             at: Place::default(),
             depth: 0,
-        }
-    }
-
-    /// The features that a `CREATE` defines, then those of the catalog that depend on them, checked anew.
-    pub fn create(
-        &mut self,
-        namespace: Option<&Name>,
-        query: &'a Query,
-    ) -> Checked<(Vec<Feature>, Vec<Feature>)> {
-        self.creating = Some(namespace.map(Name::key));
-        if let Some(item) = query.returned.iter().find(|item| item.defines().is_none()) {
-            let hint = "write `NAME := expression`; bindings belong in queries";
-            return Err(Fault::new(
-                code::MISPLACED,
-                item.span,
-                "the catalog holds only named features",
-                hint,
-            ));
-        }
-        self.declare(query)?;
-        self.check_definitions()?;
-        let created: Vec<Feature> = self.local.values().map(|&id| self.describe(id)).collect();
-        let mut dependants = Vec::new();
-        let replaced: Vec<&str> = created
-            .iter()
-            .map(|feature| feature.name.as_str())
-            .filter(|name| self.catalog.get(name).is_some())
-            .collect();
-        let downstream =
-            if replaced.is_empty() { IndexSet::new() } else { self.catalog.downstream_of(replaced) };
-        for name in downstream {
-            if let (false, Some(id)) = (self.local.contains_key(name), self.find_stored(name, query.span)?) {
-                self.meaning(id, query.span)?;
-                dependants.push(self.describe(id));
-            }
-        }
-        Ok((created, dependants))
-    }
-
-    /// Every feature that was checked, each after its dependencies.
-    pub fn features(&self) -> Vec<Feature> {
-        self.finished.iter().map(|&id| self.describe(id)).collect()
-    }
-
-    fn describe(&self, id: DefinitionId) -> Feature {
-        let definition = &self.definitions[id];
-        let (datatype, inputs) = match self.meanings.get(&(0, id)) {
-            Some(Meaning::Value(node)) => {
-                let inputs = self.dag.facts(*node).inputs.iter().filter_map(|&input| self.dag.label(input));
-                (self.dag[*node].ty.to_string(), inputs.map(str::to_owned).collect())
-            }
-            Some(Meaning::Keyset(..)) => ("KEYSET".to_owned(), Vec::new()),
-            Some(Meaning::Executor(_)) => ("SOURCE".to_owned(), Vec::new()),
-            _ => ("ENTITY".to_owned(), Vec::new()),
-        };
-        Feature {
-            name: definition.name.clone(),
-            datatype,
-            function: outermost_function(definition.expr).to_owned(),
-            inputs,
-            formula: format_expression(definition.expr, definition.span.map(|_| &self.renames)),
-            dependencies: definition
-                .dependencies
-                .iter()
-                .map(|&id| self.definitions[id].name.clone())
-                .collect(),
-            position: 0,
         }
     }
 
@@ -283,14 +211,8 @@ impl<'a> Checker<'a> {
     }
 
     fn meaning(&mut self, id: DefinitionId, used_at: Span) -> Checked<Meaning> {
-        let mut variant = self.at.variant;
-        while variant != 0 {
-            self.dag.work += 1;
-            if let Some((node, met)) = self.variants[variant].swaps.get_mut(&id) {
-                *met = true;
-                return Ok(Meaning::Value(*node));
-            }
-            variant = self.variants[variant].outer;
+        if let Some(node) = self.swapped(id) {
+            return Ok(Meaning::Value(node));
         }
         let variant = self.at.variant;
         if let Some(meaning) = self.meanings.get(&(variant, id)) {
@@ -356,65 +278,6 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn variant(
-        &mut self,
-        target: &'a Expr,
-        replaced: &[Name],
-        with: &'a [Expr],
-        span: Span,
-    ) -> Checked<NodeId> {
-        if replaced.len() != with.len() {
-            let message = format!("REPLACING lists {}, but WITH lists {}", replaced.len(), with.len());
-            return Err(Fault::new(code::SYNTAX, span, message, "give one replacement for each feature"));
-        }
-        let mut variant = Variant { outer: self.at.variant, ..Variant::default() };
-        let (mut ids, mut arguments) = (Vec::new(), related::Replacements::default());
-        for (name, replacement) in replaced.iter().zip(with) {
-            let (id, original, node) = (self.resolve(name)?, self.value_of(name)?, self.expr(replacement)?);
-            let ty = self.dag[original].ty.clone();
-            let common =
-                self.common_type(&[original, node], replacement.span, "a feature and its replacement")?;
-            let is_literal = matches!(self.dag[node].op, super::dag::Op::Literal(_));
-            let node =
-                if is_literal && common == ty { self.widen(node, &ty, replacement.span)? } else { node };
-            let node = self.stand_in(original, node, &mut arguments);
-            if variant.swaps.insert(id, (node, false)).is_some() {
-                let message = format!("{} is replaced twice", name.key());
-                return Err(Fault::new(code::DUPLICATE_NAME, name.span, message, "list it once"));
-            }
-            ids.push(id);
-        }
-        let (outer, own) = (self.at, self.variants.len());
-        self.variants.push(variant);
-        self.at.variant = own;
-        let node = self.expr(target);
-        self.at = outer;
-        let node = node?;
-        if let Some((name, _)) = replaced.iter().zip(ids).find(|(_, id)| !self.variants[own].swaps[id].1) {
-            let message = format!("{} does not depend on {}", format_expression(target, None), name.key());
-            return Err(Fault::new(
-                code::MISPLACED,
-                name.span,
-                message,
-                "replace a feature that it is computed from",
-            ));
-        }
-        let stand_ins: Vec<NodeId> = arguments.keys().copied().collect();
-        self.substitute(node, &stand_ins, &mut arguments, span)
-    }
-
-    /// An input's replacement has its value from the outer row, so it goes in last and a fresh input holds its
-    /// place. Put in at once, it would be read from the children or the parent of any `RELATED` in the target.
-    fn stand_in(&mut self, original: NodeId, value: NodeId, arguments: &mut related::Replacements) -> NodeId {
-        let is_input = matches!(self.dag[original].op, super::dag::Op::Input(_));
-        let Some(label) = self.dag.labels.get(&original).filter(|_| is_input).cloned() else { return value };
-        let (declared, given) = (&self.dag[original].ty, &self.dag[value].ty);
-        let input = self.dag.input(if given.stored_like(declared) { declared } else { given }.clone());
-        self.dag.labels.insert(input, label);
-        arguments.insert(input, value);
-        input
-    }
-
     /// A place in the text for something at `span`, which may lie in a stored formula.
     fn in_text(&self, span: Span) -> Span {
         self.at.stored_via.unwrap_or(span)
@@ -441,33 +304,4 @@ fn defined_twice(name: &Name) -> Fault {
 /// `X AS X`
 fn only_renames(item: &Item) -> bool {
     item.defines().zip(item.expr.as_name()).is_some_and(|(name, other)| name.key() == other.key())
-}
-
-fn outermost_function(expr: &Expr) -> &str {
-    match &expr.kind {
-        ExprKind::Literal(_) | ExprKind::Type(_) => "LITERAL",
-        ExprKind::Name(_) => "ALIAS",
-        ExprKind::Prefix(operator, _)
-        | ExprKind::Postfix(operator, _)
-        | ExprKind::Infix(operator, _)
-        | ExprKind::Rounded(operator, ..)
-        | ExprKind::Among { operator, .. } => operator,
-        ExprKind::Between { .. } => "BETWEEN",
-        ExprKind::Case { .. } => "CASE",
-        ExprKind::Cast { .. } => "CAST",
-        ExprKind::Array(_) => "ARRAY",
-        ExprKind::Row(_) => "ROW",
-        ExprKind::Index(_) => "FIELD",
-        ExprKind::Call(call) => &call.name,
-        ExprKind::Entity => "ENTITY",
-        ExprKind::Input(_) => "INPUT",
-        ExprKind::External(_) => "EXTERNAL_COLUMNS",
-        ExprKind::Keyset(_) => "KEYSET",
-        ExprKind::Executor(executor) => executor.function(),
-        ExprKind::Redis(..) => "EXTERNAL_REDIS",
-        ExprKind::Bind(_) => "BIND",
-        ExprKind::Extend(_) => "EXTEND",
-        ExprKind::Transform(..) => "TRANSFORM",
-        ExprKind::Variant { .. } => "VARIANT",
-    }
 }
