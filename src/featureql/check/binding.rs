@@ -1,6 +1,6 @@
 //! Bindings: the values that inputs take.
 
-use super::{Checker, Meaning, related::Replacements};
+use super::{Checker, Meaning, convert::check_column_type, related::Replacements};
 use crate::{
     featureql::{
         Origin, Span, Type,
@@ -98,6 +98,11 @@ impl<'a> Checker<'a> {
                 Rows::Columns { origin, names: columns.into_iter().map(|(name, _)| name).collect() }
             }
         };
+        if let Rows::Columns { .. } = self.dag.bindings[index].rows {
+            for &input in &inputs {
+                check_column_type(self.dag.label(input).unwrap_or_default(), &self.dag[input].ty, span)?;
+            }
+        }
         Ok(())
     }
 

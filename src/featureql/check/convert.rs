@@ -4,7 +4,7 @@ use jiff::{Timestamp, civil, tz::TimeZone};
 
 use super::Checker;
 use crate::featureql::{
-    Literal, Span, Type,
+    Field, Literal, Span, Type,
     dag::{NodeId, Op},
     error::{Checked, Fault, code},
     functions::date_unit,
@@ -112,6 +112,26 @@ fn holds_open_decimal(ty: &Type) -> bool {
     }
 }
 
+/// A column is cast to its type, and a cast to a bare DECIMAL would round it to three places.
+pub(super) fn check_column_type(name: &str, ty: &Type, span: Span) -> Checked<()> {
+    if !holds_open_decimal(ty) {
+        return Ok(());
+    }
+    let message = format!("{name} is read from a column, so its DECIMAL needs its digits");
+    Err(Fault::new(code::TYPE, span, message, "declare it as the source does, such as DECIMAL(12,2)"))
+}
+
+/// The type without the digits of its decimals.
+fn with_open_decimals(ty: &Type) -> Type {
+    let field = |field: &Field| Field { name: field.name.clone(), ty: with_open_decimals(&field.ty) };
+    match ty.base() {
+        Type::Array(element) => Type::array(with_open_decimals(element)),
+        Type::Row(fields) => Type::Row(fields.iter().map(field).collect()),
+        Type::Decimal(_) => Type::Decimal(None),
+        other => other.clone(),
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Conversion {
     /// Beside other values, where the engine finds the common type of numbers itself.
@@ -209,16 +229,14 @@ impl Checker<'_> {
             let named_alike =
                 value.ty.fields().into_iter().flat_map(|own| own.iter()).zip(fields.iter()).enumerate();
             if named_alike.into_iter().all(|(index, (own, field))| {
-                own.is_named(&field.name) || own.name == crate::featureql::Field::default_name(index)
+                own.is_named(&field.name) || own.name == Field::default_name(index)
             }) {
                 let mut pairs = value.args.iter().zip(fields.iter());
                 return pairs.try_for_each(|(&arg, field)| self.check_assignable(arg, &field.ty, span));
             }
         }
-        let both_decimal =
-            |wider: &Type| matches!((wider.base(), to.base()), (Type::Decimal(_), Type::Decimal(_)));
         match self.unify(to.clone(), &[node]) {
-            Ok(wider) if wider.stored_like(to) || both_decimal(&wider) => Ok(()),
+            Ok(wider) if with_open_decimals(&wider).stored_like(&with_open_decimals(to)) => Ok(()),
             Err((Clash::Entities(left, right), ..)) => Err(entity_clash(&left, &right, span)),
             _ => {
                 let message = format!("takes {to}, and this is {}", value.ty);
@@ -250,9 +268,7 @@ impl Checker<'_> {
         }
         let keeps_number = match how {
             Conversion::Implicit => from.is_numeric() && to.is_numeric(),
-            Conversion::Assigned => {
-                matches!((from.base(), to.base()), (Type::Decimal(_), Type::Decimal(None)))
-            }
+            Conversion::Assigned => with_open_decimals(from).stored_like(to),
             Conversion::Cast { .. } => false,
         };
         if keeps_number {

@@ -122,8 +122,14 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn column_types(&mut self, declared: &Columns) -> Checked<Vec<(Identifier, Type)>> {
-        let typed = declared.columns.iter().filter_map(|column| Some((&column.name, column.ty.as_ref()?)));
-        typed.map(|(name, ty)| Ok((name.clone(), self.resolve_type(ty)?))).collect()
+        let typed = declared.columns.iter().filter_map(|column| Some((column, column.ty.as_ref()?)));
+        typed
+            .map(|(column, ty)| {
+                let ty = self.resolve_type(ty)?;
+                super::convert::check_column_type(&column.name.text, &ty, column.span)?;
+                Ok((column.name.clone(), ty))
+            })
+            .collect()
     }
 
     /// `EXTERNAL_COLUMNS` is a row of lookups, of which only those that are read reach the SQL.

@@ -57,7 +57,8 @@ impl Planner<'_, '_> {
     fn live_table(&mut self, table: LiveTable) -> Checked<String> {
         if self.dialect.name() != "duckdb" {
             let message = format!("{} cannot read {}", self.dialect.name(), Origin::Live(table.live));
-            return Err(Fault::new(code::UNSUPPORTED, table.span, message, "use the serving backend"));
+            let hint = "use the duckdb or serving backend, or read the view's source as a table";
+            return Err(Fault::new(code::UNSUPPORTED, table.span, message, hint));
         }
         let name = table.name.clone();
         self.live_tables.push(table);
