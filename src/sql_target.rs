@@ -137,8 +137,12 @@ impl Job for SqlTarget {
             settings: self.environment.engine_settings(),
             ..OpenOptions::default()
         };
-        self.engine
-            .export(context, &options, (&self.preamble, &self.query), |rows| self.copy_statements(rows))?;
-        Ok(Outcome::default())
+        self.engine.work(context, &options, |connection| {
+            connection.execute(&self.preamble)?;
+            if !self.query.is_empty() {
+                connection.export(&self.query, &|rows| rows, &|rows| self.copy_statements(rows))?;
+            }
+            Ok(Outcome::default())
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Backend, Cause, Effects, EngineError, OpenOptions};
+use super::{Backend, Cause, Connection, Effects, EngineError, OpenOptions};
 use crate::{
     cache::{BUILD, Cache, Digest, Found, now_ms},
     graph::{self, Key, Transient},
@@ -65,26 +65,23 @@ impl Engine {
         self.backend.server().inspect(|server| server.describe(key, &self.name, live));
     }
 
-    /// Runs `preamble`, and then [`super::Connection::export`] unless `query` is empty.
-    pub fn export(
+    /// Does `work` on a new connection, under the node's timeout. Nothing that may have written is tried again.
+    pub fn work<T>(
         &self,
         context: &graph::Context,
         options: &OpenOptions,
-        (preamble, query): (&str, &str),
-        copies: impl Fn(&str) -> String,
-    ) -> Result<()> {
-        // Nothing that may have written is tried again.
-        let reported = |error: EngineError, may_repeat: bool| match error.cause {
-            Cause::Transient if may_repeat => anyhow::Error::new(Transient(error.message)),
-            _ => error.into(),
+        work: impl FnOnce(&mut dyn Connection) -> Result<T>,
+    ) -> Result<T> {
+        let reported = |error: anyhow::Error, may_repeat: bool| match error.downcast_ref() {
+            Some(EngineError { cause: Cause::Transient, message, .. }) if may_repeat => {
+                Transient(message.clone()).into()
+            }
+            _ => error,
         };
         let connection = self.backend.open(options).and_then(|database| database.connect());
-        let mut connection = connection.map_err(|error| reported(error, true))?;
+        let mut connection = connection.map_err(|error| reported(error.into(), true))?;
         let watch = context.watch(connection.interrupter());
-        let mut result = connection.execute(preamble);
-        if result.is_ok() && !query.is_empty() {
-            result = connection.export(query, &|rows| rows, &copies).map(drop);
-        }
+        let result = work(&mut *connection);
         watch.check()?;
         result.map_err(|error| reported(error, options.only_reads))
     }

@@ -52,6 +52,22 @@ pub fn checked(column: &Column, role: Role, is_required: bool, place: &str) -> S
     }
 }
 
+/// The readings of a text column that has no declared type, best first. Each is null for a cell that it would
+/// change, such as `007`, `01/02/2026` or an id of twenty digits.
+pub fn readings(cell: &str) -> impl Iterator<Item = String> {
+    const SPELLINGS: [(Type, &str); 5] = [
+        (Type::Bigint, r"-?(0|[1-9]\d*)"),
+        (Type::Double, r"-?((0|[1-9]\d{0,14})?\.\d+|0|[1-9]\d{0,14})(e[+-]?\d\d?)?|nan|-?inf(inity)?"),
+        (Type::Boolean, "true|false"),
+        (Type::Date, r"\d{4}-\d\d-\d\d"),
+        (Type::Timestamp, r"\d{4}-\d\d-\d\d([t ]\d\d:.*)?"),
+    ];
+    SPELLINGS.into_iter().filter_map(move |(kind, spelling)| {
+        let value = convert(cell, &DataType::Text, &kind)?;
+        Some(format!("CASE WHEN regexp_full_match(trim({cell}), '(?i){spelling}') THEN {value} END"))
+    })
+}
+
 /// SQL that is null for a value that does not fit, or `None` if no value of the type does.
 fn convert(cell: &str, from: &DataType, to: &Type) -> Option<String> {
     let cast = format!("TRY_CAST({cell} AS {to})");
@@ -72,14 +88,24 @@ fn convert(cell: &str, from: &DataType, to: &Type) -> Option<String> {
             only_if(format!("{cast}::DOUBLE = {cell}::VARCHAR::DOUBLE"))
         }
         (DataType::Text | DataType::Decimal, Type::Decimal { scale, .. }) => only_if(has_at_most(*scale)),
-        (_, Type::Float | Type::Double) if is_number || *from == DataType::Text => cast,
+        // DuckDB reads text that is past a type's range as infinity.
+        (DataType::Text, Type::Float | Type::Double) => {
+            only_if(format!("NOT isinf({cast}) OR {cell}::VARCHAR ILIKE '%inf%'"))
+        }
+        (_, Type::Float | Type::Double) if is_number => cast,
         (_, Type::Timestamp) => format!("make_timestamp({})", micros(cell, from)?),
         (_, Type::Date) => {
             let micros = micros(cell, from)?;
             format!("CASE WHEN {micros} % 86400000000 = 0 THEN make_timestamp({micros})::DATE END")
         }
         (DataType::Text, Type::List(_)) => {
-            convert(&format!("TRY_CAST({cell} AS VARCHAR[])"), &DataType::List(Box::new(DataType::Text)), to)?
+            let mut items = format!("TRY_CAST({cell} AS VARCHAR[])");
+            // That cast knows none of JSON's escapes, and JSON's own would round a long number.
+            if to.to_string().starts_with("VARCHAR") {
+                let parsed = format!("TRY_CAST(TRY_CAST({cell} AS JSON) AS VARCHAR[])");
+                items = format!("coalesce({parsed}, {items})");
+            }
+            convert(&items, &DataType::List(Box::new(DataType::Text)), to)?
         }
         (DataType::List(from), Type::List(item)) => {
             let name = format!("item{}", to.to_string().len());

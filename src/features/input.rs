@@ -1,12 +1,19 @@
 //! Rows that a job reads: files, or a query on an engine.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
+use super::{
+    pushdown::{self, Need},
+    workspace::Workspace,
+};
 use crate::{
     backend::{
-        Effects, Engine, OpenOptions, Storage,
+        Connection, Effects, Engine, OpenOptions, Storage,
         tokens::{span, statements, tokenize},
     },
     cache::{
@@ -14,6 +21,7 @@ use crate::{
         pattern::{Pattern, is_glob},
     },
     graph::{Context, Key},
+    rows::Value,
     text::sql_string,
 };
 
@@ -100,45 +108,79 @@ impl Input {
         Ok(())
     }
 
-    /// Its files in order. A query is run once, into the file `scratch`.
-    pub(super) fn parts(&self, context: &Context, label: &str, scratch: &Path) -> Result<Vec<Part>> {
-        self.parts_by(context.cache, label, scratch, |query, options, copy| {
-            query.engine.export(context, options, (&query.preamble, &query.query), copy)
-        })
-    }
-
-    /// As [`Input::parts`], with no timeout and no retry.
-    pub(super) fn parts_outside_a_job(&self, cache: &Cache, scratch: &Path) -> Result<Vec<Part>> {
-        self.parts_by(cache, "its query", scratch, |query, options, copy| {
-            ensure!(
-                !query.effects.writes || query.engine.backend.server().is_none(),
-                "it writes on a server"
-            );
-            let mut connection = query.engine.backend.open(options)?.connect()?;
-            connection.execute(&query.preamble)?;
-            Ok(connection.export(&query.query, &|rows| rows, copy).map(drop)?)
-        })
-    }
-
-    fn parts_by(
+    /// Its files in order. A query is run into files in the workspace, which errors call `label`, and a server
+    /// gives only the rows that are needed. Outside a job there is no `context`, so no timeout and no retry.
+    pub(super) fn parts(
         &self,
-        cache: &Cache,
+        (cache, context): (&Cache, Option<&Context>),
+        workspace: &mut Workspace,
         label: &str,
-        scratch: &Path,
-        export: impl FnOnce(&Query, &OpenOptions, &dyn Fn(&str) -> String) -> Result<()>,
-    ) -> Result<Vec<Part>> {
-        let query = match self {
+        need: Option<&Need>,
+    ) -> Result<Parts> {
+        let Query { preamble, query, effects, engine } = match self {
             Input::Files(pattern) => {
-                return data_files(pattern, cache)?.iter().map(|(path, _)| Part::of(path)).collect();
+                let files =
+                    data_files(pattern, cache)?.iter().map(|(path, _)| Part::of(path)).collect::<Result<_>>();
+                return Ok(Parts { files: files?, ..Parts::default() });
             }
-            Input::Query(query) => query,
+            Input::Query(query) => &**query,
         };
-        let only_reads = !query.effects.writes && !query.engine.seed.queries_matter;
+        let server = engine.backend.server();
+        let mut download = |connection: &mut dyn Connection| {
+            connection.execute(preamble)?;
+            let mut to = Download {
+                connection,
+                folder: workspace.folder().to_owned(),
+                label,
+                files: Vec::new(),
+                rows: 0,
+            };
+            let obstacle = match server.zip(need) {
+                Some((server, need)) => pushdown::download(server.flavor(), query, need, workspace, &mut to)?,
+                None => to.fetch(query).map(|()| None)?,
+            };
+            let warning = obstacle.map(|why| format!("every row of {label} was fetched, because {why}"));
+            Ok(Parts { files: to.files, fetched: server.map(|_| to.rows), warning })
+        };
+        let only_reads = !effects.writes && !engine.seed.queries_matter;
         let options = OpenOptions { only_reads, storage: Storage::Live, ..OpenOptions::default() };
-        let path = scratch.to_string_lossy().into_owned();
+        let parts = match context {
+            Some(context) => engine.work(context, &options, download),
+            None if effects.writes && server.is_some() => Err(anyhow!("it writes on a server")),
+            None => download(&mut *engine.backend.open(&options)?.connect()?),
+        };
+        parts.with_context(|| label.to_owned())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Parts {
+    pub files: Vec<Part>,
+    /// How many rows came from a server.
+    pub fetched: Option<i64>,
+    /// That more came than were needed, and why.
+    pub warning: Option<String>,
+}
+
+/// The results of queries, each in a Parquet file.
+pub(super) struct Download<'a> {
+    pub connection: &'a mut dyn Connection,
+    folder: PathBuf,
+    label: &'a str,
+    files: Vec<Part>,
+    rows: i64,
+}
+
+impl Download<'_> {
+    pub fn fetch(&mut self, query: &str) -> Result<()> {
+        let path =
+            self.folder.join(format!("{:x}.parquet", fastrand::u64(..))).to_string_lossy().into_owned();
         let copy = |rows: &str| format!("COPY ({rows}) TO {} (FORMAT parquet)", sql_string(&path));
-        export(query, &options, &copy).with_context(|| label.to_owned())?;
-        Ok(vec![Part { path, label: label.to_owned(), format: Format::Parquet }])
+        if let [Value::Int(rows)] = self.connection.export(query, &|rows| rows, &copy)?.rows.concat()[..] {
+            self.rows += rows;
+        }
+        self.files.push(Part { path, label: self.label.to_owned(), format: Format::Parquet });
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
     listed,
     materialize::keep_newest,
     now,
+    pushdown::Need,
     read::Entity,
     workspace::{Workspace, entry, with_enough_memory},
 };
@@ -164,9 +165,12 @@ impl<'a> Lookup<'a> {
         };
         if let Some(input) = input {
             let mut workspace = Workspace::open(self.store, megabytes, None)?;
-            let parts = input.parts_outside_a_job(cache, &workspace.scratch("source.parquet"));
             let features = Vec::from_iter(0..view.features.len());
-            let rows = workspace.gather("source", view, &features, &parts.context("its source")?)?;
+            let need = Need { view, features: &features, requests: None };
+            let parts = input
+                .parts((cache, None), &mut workspace, &need.label(), Some(&need))
+                .context("its source")?;
+            let rows = workspace.gather("source", view, &features, &parts.files)?;
             let keys: String = (0..view.keys.len()).map(|at| format!("k{at}, ")).collect();
             let sql = format!(
                 "FROM {rows} QUALIFY row_number() OVER (

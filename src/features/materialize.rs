@@ -18,6 +18,7 @@ use super::{
     input::{Part, data_files},
     now,
     online::{Layer, Writer},
+    pushdown::Need,
     sqlite::open_lock_file,
     workspace::{Workspace, entry, with_enough_memory},
 };
@@ -214,17 +215,23 @@ impl Materialize {
     fn rebuild(&self, context: &Context, megabytes: usize, wanted: &Manifest) -> Result<(Load, String)> {
         let mut source = None;
         if let Some(input) = &self.input {
-            let workspace = Workspace::open(&self.store, megabytes, Some(context))?;
-            let label = format!("the query of {}", self.view.name);
-            source = Some((input.parts(context, &label, &workspace.scratch("source.parquet"))?, workspace));
+            let mut workspace = Workspace::open(&self.store, megabytes, Some(context))?;
+            let features = Vec::from_iter(0..self.view.features.len());
+            let need = Need { view: &self.view, features: &features, requests: None };
+            let parts =
+                input.parts((context.cache, Some(context)), &mut workspace, &need.label(), Some(&need))?;
+            source = Some((parts, workspace));
         }
         let mut load =
             Load { writer: self.store.online()?.replace(&self.view.name)?, manifest: wanted.clone() };
         if let Some((parts, workspace)) = &mut source {
-            self.read(workspace, parts, |entries| load.add(entries))?;
+            self.read(workspace, &parts.files, |entries| load.add(entries))?;
         }
         self.add_pushes(&mut load, Head::default())?;
-        Ok((load, "read the whole source".to_owned()))
+        let how = source.and_then(|(parts, _)| {
+            parts.warning.or(Some(format!("fetched {}", count(parts.fetched? as usize, "row"))))
+        });
+        Ok((load, how.unwrap_or("read the whole source".to_owned())))
     }
 
     fn add_pushes(&self, load: &mut Load, after: Head) -> Result<()> {

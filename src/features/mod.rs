@@ -13,11 +13,14 @@ mod history;
 mod input;
 mod lookup;
 mod materialize;
+mod model;
 mod online;
 mod push;
+mod pushdown;
 mod read;
 mod records;
 mod registry;
+mod scan;
 mod sqlite;
 mod store;
 mod tools;
@@ -31,10 +34,11 @@ pub use self::{
     input::Input,
     lookup::Lookup,
     materialize::Materialize,
+    model::{Entity, Field, Origin, Selection, Service, Source, Tool, View},
     push::{Destination, PushFile, Pushed},
     read::{Reading, Readings, Status},
     records::{Records, parse_json_rows},
-    registry::{Entity, Field, Mistake, Origin, Registry, Selection, Service, Source, Tool, View},
+    registry::{Mistake, Registry},
     store::Store,
     tools::Answer,
     training::TrainingSet,

@@ -12,9 +12,12 @@ use serde_json::json;
 
 use super::{
     Input, Selection, Source, Store, View,
-    casts::Role,
+    casts::{Role, readings},
     codec::{self, Cells},
     history::Head,
+    input::{Format, Parts},
+    pushdown::{Need, Requests},
+    scan::Scan,
     workspace::{Workspace, with_enough_memory},
 };
 use crate::{
@@ -48,11 +51,12 @@ impl TrainingSet {
         let keys = self.selection.keys();
         let as_text: Vec<&str> =
             keys.iter().map(|key| source.column(&key.name)).chain([&*source.timestamp]).collect();
-        let (mut files, mut names) = (Vec::new(), indexmap::IndexSet::new());
+        // For each column, whether it is text only because a CSV file has no types.
+        let (mut files, mut names) = (Vec::new(), indexmap::IndexMap::new());
         let parts =
-            input.parts(context, "the query of the requests", &workspace.scratch("requests.parquet"))?;
-        for (number, part) in parts.iter().enumerate() {
-            let scan = workspace.scan(part, Some(&as_text))?;
+            input.parts((context.cache, Some(context)), workspace, "the query of the requests", None)?;
+        for (number, part) in parts.files.iter().enumerate() {
+            let scan = Scan::of(workspace, part, Some(&as_text))?;
             let mut select = vec![format!("{}::BIGINT + rowmake_row AS place", (number as i64) << 40)];
             let mut typed = Vec::new();
             for (at, key) in keys.iter().enumerate() {
@@ -70,7 +74,8 @@ impl TrainingSet {
             for column in &scan.columns {
                 let value =
                     typed.iter().find(|(name, _)| **name == column.name).map(|(_, value)| value.clone());
-                let at = names.insert_full(column.name.clone()).0;
+                let is_untyped = part.format == Format::Csv && value.is_none();
+                let at = names.insert_full(column.name.clone(), is_untyped).0;
                 select.push(format!("{} AS c{at}", value.unwrap_or_else(|| sql_identifier(&column.name))));
             }
             files.push(format!("SELECT {} FROM {}", select.join(", "), scan.from));
@@ -79,12 +84,16 @@ impl TrainingSet {
             "CREATE TABLE requests AS FROM ({}) ORDER BY place",
             files.join(" UNION ALL BY NAME ")
         ))?;
-        Ok(names.into_iter().enumerate().map(|(at, name)| (name, format!("requests.c{at}"))).collect())
+        let column = |(at, (name, is_untyped))| {
+            let cell = format!("requests.c{at}");
+            Ok((name, if is_untyped { best_reading(workspace, &format!("{cell}::VARCHAR"))? } else { cell }))
+        };
+        names.into_iter().enumerate().map(column).collect()
     }
 
     /// A query for what was pushed to the view's offline side, in the columns of [`Workspace::rows_of`].
     fn pushed_rows(&self, workspace: &Workspace, view: &View, features: &[usize]) -> Result<Option<String>> {
-        let (history, path) = (&self.store.history, workspace.scratch("pushed.jsonl"));
+        let (history, path) = (&self.store.history, workspace.folder().join("pushed.jsonl"));
         let head = history.head(&view.name)?;
         if head == Head::default() {
             return Ok(None);
@@ -119,26 +128,25 @@ impl TrainingSet {
     }
 
     /// Makes the table `joined{number}`, with one row for each request, in the requests' order.
-    fn join(&self, workspace: &mut Workspace, context: &Context, number: usize) -> Result<()> {
+    fn join(&self, workspace: &mut Workspace, context: &Context, number: usize) -> Result<Parts> {
         let ((view, features), keys) = (&self.selection.0[number], self.selection.keys());
+        let request_key = |name: &str| keys.iter().position(|key| key.name == name).unwrap_or_default();
+        let asked_keys = Vec::from_iter(view.keys.iter().map(|key| format!("q{}", request_key(&key.name))));
+        let asked = [&asked_keys[..], &["asked".to_owned()]].concat().join(", ");
+        let query = format!("FROM (SELECT DISTINCT {asked} FROM requests) WHERE COLUMNS(*) IS NOT NULL");
+        let need = Need { view, features, requests: Some(Requests { query, as_known: self.as_known }) };
         let parts = match &self.inputs[number] {
-            Some(input) => input.parts(
-                context,
-                &format!("the query of {}", view.name),
-                &workspace.scratch(&format!("{number}.parquet")),
-            )?,
-            None => Vec::new(),
+            Some(input) => {
+                input.parts((context.cache, Some(context)), workspace, &need.label(), Some(&need))?
+            }
+            None => Parts::default(),
         };
-        let mut rows = workspace.gather("source", view, features, &parts)?;
+        let mut rows = workspace.gather("source", view, features, &parts.files)?;
         if let Some(pushed) = self.pushed_rows(workspace, view, features)? {
             rows = format!("(FROM {rows} UNION ALL {pushed})");
         }
-        let request_key = |name: &str| keys.iter().position(|key| key.name == name).unwrap_or_default();
-        let same_entity = view
-            .keys
-            .iter()
-            .enumerate()
-            .map(|(at, key)| format!("requests.q{} = k{at} AND ", request_key(&key.name)));
+        let same_entity =
+            asked_keys.iter().enumerate().map(|(at, key)| format!("requests.{key} = k{at} AND "));
         let same_entity: String = same_entity.collect();
         let key_columns: String = (0..view.keys.len()).map(|at| format!("k{at}, ")).collect();
         let known = if self.as_known { "greatest(event, created)" } else { "event" };
@@ -160,7 +168,8 @@ impl TrainingSet {
                        FROM requests ASOF LEFT JOIN answers ON {same_entity} asked >= known)
                  LEFT JOIN history ON history.place = answer ORDER BY request;
              DROP TABLE history; DROP TABLE answers; DROP TABLE IF EXISTS source"
-        ))
+        ))?;
+        Ok(parts)
     }
 
     fn name_features(&self, columns: &mut Vec<(String, String)>) -> Result<()> {
@@ -187,8 +196,11 @@ impl TrainingSet {
         let mut columns = self.load_requests(&mut workspace, context)?;
         self.name_features(&mut columns)?;
         let (mut tables, mut counts) = ("requests".to_owned(), "count(*)".to_owned());
-        for number in 0..self.inputs.len() {
-            self.join(&mut workspace, context, number)?;
+        let (mut fetched, mut warnings) = (serde_json::Map::new(), String::new());
+        for (number, view) in self.selection.views().enumerate() {
+            let parts = self.join(&mut workspace, context, number)?;
+            fetched.extend(parts.fetched.map(|rows| (view.name.clone(), rows.into())));
+            warnings.extend(parts.warning.map(|warning| format!("; {warning}")));
             tables += &format!(" POSITIONAL JOIN joined{number}");
             counts += &format!(", (SELECT count(*) FROM joined{number} WHERE matched)");
         }
@@ -210,13 +222,31 @@ impl TrainingSet {
         let matched: serde_json::Map<_, _> =
             matched.map(|(view, count)| (view.name.clone(), count.to_json())).collect();
         Ok(Outcome {
-            details: json!({"rows": rows, "matched": matched}).to_string(),
+            details: json!({"rows": rows, "matched": matched, "fetched": fetched}).to_string(),
             ..Outcome::with(
                 Status::Pass,
-                format!("{}; matched {}", count(*rows as usize, "row"), found.join(", ")),
+                format!("{}; matched {}{warnings}", count(*rows as usize, "row"), found.join(", ")),
             )
         })
     }
+}
+
+/// A text column of `requests` as the first type that holds all its values.
+fn best_reading(workspace: &mut Workspace, cell: &str) -> Result<String> {
+    let mut has_row = |condition: String| {
+        anyhow::Ok(
+            !workspace.query(&format!("SELECT 1 FROM requests WHERE {condition} LIMIT 1"))?.rows.is_empty(),
+        )
+    };
+    let is_filled = format!("{cell} IS NOT NULL");
+    if has_row(is_filled.clone())? {
+        for reading in readings(cell) {
+            if !has_row(format!("{is_filled} AND {reading} IS NULL"))? {
+                return Ok(reading);
+            }
+        }
+    }
+    Ok(cell.to_owned())
 }
 
 impl Job for TrainingSet {

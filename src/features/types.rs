@@ -212,7 +212,8 @@ impl Type {
 pub fn read_time(text: &str) -> Option<Micros> {
     let text = text.trim();
     let text = text.strip_suffix(" UTC").unwrap_or(text);
-    let naive = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    // jiff would ignore a zone's name in brackets.
+    let naive = || Offset::UTC.to_timestamp(text.parse().ok().filter(|_| !text.contains('['))?).ok();
     let time = text.parse::<Timestamp>().ok().or_else(naive)?;
     Some(time.as_microsecond()).filter(|time| TIMES.contains(time))
 }
@@ -258,6 +259,7 @@ mod tests {
             ("VARCHAR", json!(5)),
             ("TIMESTAMP", json!(1767225600)),
             ("TIMESTAMP", json!("01/02/2026")),
+            ("TIMESTAMP", json!("2026-01-01T05:00:00[America/New_York]")),
             ("DOUBLE[]", json!(["x"])),
         ] {
             assert_eq!(read(name, json.clone()), None, "{name} {json}");

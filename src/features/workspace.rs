@@ -1,22 +1,21 @@
 //! A scratch DuckDB in which a job reads, checks and sorts its files, within a limit on memory.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use tempfile::TempDir;
 
 use super::{
-    Field, Refusal, Store, Type, View,
-    casts::{REFUSED, Role, checked},
+    Refusal, Store, Type, View,
+    casts::{REFUSED, Role},
     codec::{self, Entry},
-    input::{Format, Part},
-    listed,
+    input::Part,
+    scan::Scan,
 };
 use crate::{
     backend::{Backend, Cells, Connection, Delivery, EngineError, OpenOptions, duckdb::DuckDb},
     graph::{Context, Watch},
-    rows::{Column, Row, Value},
-    text::{sql_identifier, sql_string},
+    rows::{Row, Value},
 };
 
 /// Each thread needs its own buffers, so more of them would not fit the limit.
@@ -51,40 +50,6 @@ pub struct Workspace {
     folder: TempDir,
 }
 
-/// A file as a table, with a way to say which row is which.
-pub struct Scan {
-    pub columns: Vec<Column>,
-    /// What follows FROM. Its column `rowmake_row` counts from 1.
-    pub from: String,
-    label: String,
-    /// Follows the message about a missing column.
-    hint: &'static str,
-}
-
-impl Scan {
-    /// The first of `names` that the file has, in any letter case.
-    pub fn find(&self, names: &[&str]) -> Option<&Column> {
-        names.iter().find_map(|name| self.columns.iter().find(|it| it.name.trim().eq_ignore_ascii_case(name)))
-    }
-
-    pub fn require(&self, names: &[&str], needed_by: &str) -> Result<&Column, Refusal> {
-        self.find(names).ok_or_else(|| {
-            let present = listed(self.columns.iter().map(|column| column.name.as_str()));
-            let missing = format!("{} has no column {}, which {needed_by} needs", self.label, names[0]);
-            Refusal::Invalid(format!("{missing}. Its columns: {present}{}", self.hint))
-        })
-    }
-
-    pub fn checked(&self, column: &Column, role: Role, is_required: bool) -> String {
-        checked(
-            column,
-            role,
-            is_required,
-            &format!("{} || rowmake_row", sql_string(&format!("{}, row ", self.label))),
-        )
-    }
-}
-
 impl Workspace {
     /// `megabytes` is the limit unless the pipeline sets one.
     pub fn open(store: &Store, megabytes: usize, context: Option<&Context>) -> Result<Workspace> {
@@ -103,8 +68,8 @@ impl Workspace {
         Ok(Workspace { watch, connection, folder })
     }
 
-    pub fn scratch(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     fn explained<T>(&self, result: Result<T, EngineError>) -> Result<T> {
@@ -149,61 +114,6 @@ impl Workspace {
         failure.map_or_else(|| self.explained(result), Err)
     }
 
-    /// A CSV file's columns are all text, or with `as_text` only those, and the rest are detected.
-    pub fn scan(&mut self, part: &Part, as_text: Option<&[&str]>) -> Result<Scan> {
-        // DuckDB would take these characters in a file's name for a glob.
-        let escape =
-            |letter: char| if "[*?".contains(letter) { format!("[{letter}]") } else { letter.into() };
-        let path = sql_string(&part.path.chars().map(escape).collect::<String>());
-        let read = |function: &str, options: &str| {
-            format!("{function}({path}, hive_types_autocast = false{options})")
-        };
-        let mut table = match part.format {
-            Format::Parquet => read("read_parquet", ""),
-            Format::Csv => read("read_csv", ", header = true, all_varchar = true, comment = ''"),
-            Format::Json => read("read_json", ", sample_size = -1"),
-        };
-        let mut query = |sql: String| self.query(&sql).with_context(|| format!("cannot read {}", part.label));
-        let mut columns = query(format!("FROM {table} LIMIT 0"))?.columns;
-        // One row of another length makes DuckDB take each line for one cell. Told the separator, it names that row.
-        if let (Format::Csv, [only]) = (part.format, &columns[..])
-            && let Some(separator) = only.name.chars().find(|letter| ",;\t|".contains(*letter))
-        {
-            let cells =
-                Vec::from_iter((0..only.name.split(separator).count()).map(|at| format!("c{at}: 'VARCHAR'")));
-            let options =
-                format!(", auto_detect = false, delim = '{separator}', columns = {{{}}}", cells.join(", "));
-            query(format!("SELECT count(c0) FROM {}", read("read_csv", &options)))?;
-        }
-        if let (Format::Csv, Some(names)) = (part.format, as_text) {
-            let is_named =
-                |column: &&Column| names.iter().any(|it| column.name.trim().eq_ignore_ascii_case(it));
-            let types =
-                columns.iter().filter(is_named).map(|it| format!("{}: 'VARCHAR'", sql_string(&it.name)));
-            let types = types.collect::<Vec<_>>().join(", ");
-            if !types.is_empty() {
-                table = read(
-                    "read_csv",
-                    &format!(", header = true, comment = '', sample_size = -1, types = {{{types}}}"),
-                );
-                columns = query(format!("FROM {table} LIMIT 0"))?.columns;
-            }
-        }
-        let from = match part.format {
-            Format::Parquet => format!("(SELECT *, file_row_number + 1 AS rowmake_row FROM {table})"),
-            _ => {
-                let cells: Vec<_> =
-                    columns.iter().map(|it| format!("{} IS NULL", sql_identifier(&it.name))).collect();
-                let is_blank = cells.join(" AND ");
-                format!(
-                    "(FROM (SELECT *, row_number() OVER () AS rowmake_row FROM {table}) WHERE NOT ({is_blank}))"
-                )
-            }
-        };
-        let hint = if part.format == Format::Csv { ". The header must be the first row" } else { "" };
-        Ok(Scan { columns, from, label: part.label.clone(), hint })
-    }
-
     /// A query for a view's checked rows in one file, with the columns `k0`.., `event`, `created`, `place`
     /// and `f0`... `place` grows from row to row and from file to file.
     ///
@@ -215,8 +125,8 @@ impl Workspace {
         (number, part): (usize, &Part),
         pushed_at: Option<i64>,
     ) -> Result<String> {
-        let scan = self.scan(part, None)?;
-        let field = |field: &Field| scan.require(&[view.column(&field.name), &field.name], &view.name);
+        let scan = Scan::of(self, part, None)?;
+        let field = |field| scan.field(view, field);
         let mut select = Vec::new();
         for (at, key) in view.keys.iter().enumerate() {
             select.push(format!("{} AS k{at}", scan.checked(field(key)?, Role::Key(&key.kind), true)));

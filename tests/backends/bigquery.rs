@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rowmake::featureql::{Catalog, Detail, Session, dialect_for};
 use serde_json::{Value as Json, json};
 
-use super::{PORTABLE, corpus_report, differential, project, rows, variable};
+use super::{PORTABLE, corpus_report, differential, project, pushdown, rows, variable};
 use crate::harness::Sandbox;
 
 const TOKEN: &str = "ya29.very-secret";
@@ -78,6 +78,10 @@ impl Mock {
 
     fn sent(&self, start: &str) -> Vec<(String, String)> {
         self.requests.lock().iter().filter(|(line, _)| line.starts_with(start)).cloned().collect()
+    }
+
+    fn texts(&self) -> Vec<String> {
+        self.queries().iter().map(|it| it["query"].as_str().unwrap().to_owned()).collect()
     }
 
     fn queries(&self) -> Vec<Json> {
@@ -239,8 +243,7 @@ fn a_service_account_signs_its_request_for_a_token() {
 fn all_generated_sql_parses_as_googlesql() {
     let mock = Mock::start(no_rows);
     corpus_report(&mock.backend(&format!("token: {TOKEN}")));
-    let mut texts: Vec<String> =
-        mock.queries().iter().map(|it| it["query"].as_str().unwrap().to_owned()).collect();
+    let mut texts = mock.texts();
     // One snippet's own SQL is wrong on purpose.
     texts.retain(|text| !text.contains("SELECT FROM WHERE"));
     let (sent, session) =
@@ -248,6 +251,33 @@ fn all_generated_sql_parses_as_googlesql() {
     let translate = |probe| session.translate(&differential::query(&[probe], None), Detail::Sql).ok();
     texts.extend(differential::probes().into_iter().filter_map(translate).map(|translation| translation.sql));
     assert!(sent > 500 && texts.len() > sent + 300, "{sent} of {}", texts.len());
+    assert_parses(&texts);
+}
+
+#[test]
+#[ignore = "needs sqlglot"]
+fn the_sql_that_ranks_a_source_parses_as_googlesql() {
+    let mock = Mock::start(|sql, _, _| {
+        let columns = "card_id STRING, shop INTEGER, opened DATE, is_big BOOLEAN, seen TIMESTAMP, made DATETIME, n INTEGER";
+        let field = |(name, kind)| json!({"name": name, "type": kind});
+        let mut fields = Vec::from_iter(columns.split(", ").filter_map(|it| it.split_once(' ')).map(field));
+        let mut rows = Vec::new();
+        if sql.starts_with("SELECT count(*)") {
+            fields = vec![field(("rows", "INTEGER"))];
+            rows.push(json!({"f": [{"v": "9000"}]}));
+        }
+        (200, json!({"jobComplete": true, "schema": {"fields": fields}, "rows": rows}))
+    });
+    let source = "SELECT * FROM shop.events AS e ORDER BY e.id DESC, `n`";
+    let sandbox = pushdown::twins(&mock.backend(&format!("token: {TOKEN}")), source, 1);
+    sandbox.run(&["server"]).exits(0);
+    sandbox.run(&["features", "materialize", "server_shelves"]).exits(0);
+    let texts = mock.texts();
+    assert_eq!(texts.iter().filter(|text| text.contains("s.`rowmake_order0` DESC")).count(), 4);
+    assert_parses(&texts);
+}
+
+fn assert_parses(texts: &[String]) {
     let sandbox = Sandbox::new();
     sandbox.write("texts.json", json!(texts).to_string());
     let mut parser = Command::new(variable("SQLGLOT_PYTHON"));

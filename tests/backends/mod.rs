@@ -3,6 +3,7 @@
 mod bigquery;
 mod differential;
 mod postgres;
+mod pushdown;
 mod trino;
 
 use crate::harness::Sandbox;

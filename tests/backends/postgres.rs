@@ -10,7 +10,7 @@ use rowmake::backend::{
 };
 use tempfile::TempDir;
 
-use super::{PORTABLE, corpus, differential, project, rows, variable};
+use super::{PORTABLE, corpus, differential, project, pushdown, rows, variable};
 use crate::harness::{Output, Sandbox, eventually, repository, signal};
 
 fn shared_server(keys: &str) -> Sandbox {
@@ -253,4 +253,17 @@ fn reconcile_drops_what_a_killed_run_left_and_nothing_else() {
     sandbox.run(&["eval", "reconcile", "-n"]).exits(0).says("would remove 1");
     sandbox.run(&["eval", "reconcile"]).exits(0).says("removed 1");
     assert_eq!(rows(&sandbox, "server", DATABASES), users);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_training_set_is_joined_on_the_server() {
+    let spelling = pushdown::Spelling {
+        numbers: "generate_series(1, 9000) i",
+        hours: "TIMESTAMPTZ '2026-01-01Z' + (#) * INTERVAL '1 hour' + i % 2 * INTERVAL '1 microsecond'",
+        long_key: 100_000,
+    };
+    let backend =
+        format!("kind: postgres, url: '{}', settings: {{TimeZone: Asia/Tokyo}}", variable("PG_URL"));
+    pushdown::gives_the_rows_of_the_local_join(&backend, spelling);
 }

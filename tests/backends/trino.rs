@@ -3,7 +3,7 @@ use rowmake::backend::{
     trino::{Trino, TrinoConfig},
 };
 
-use super::{PORTABLE, corpus, differential, project, rows, variable};
+use super::{PORTABLE, corpus, differential, project, pushdown, rows, variable};
 use crate::harness::{Sandbox, eventually};
 
 fn cluster(keys: &str) -> Sandbox {
@@ -91,5 +91,19 @@ targets:
             "server",
             "SELECT count(DISTINCT custkey) AS n FROM orders WHERE orderdate <= DATE '1995-01-01'"
         )
+    );
+}
+
+#[test]
+#[ignore = "needs Trino"]
+fn a_training_set_is_joined_on_the_server() {
+    let spelling = pushdown::Spelling {
+        numbers: "UNNEST(sequence(1, 9000)) t(i)",
+        hours: "date_add('hour', #, if(i % 2 = 0, TIMESTAMP '2026-01-01', TIMESTAMP '2026-01-01 00:00:00.000001'))",
+        long_key: 12_000,
+    };
+    pushdown::gives_the_rows_of_the_local_join(
+        &format!("kind: trino, url: '{}'", variable("TRINO_URL")),
+        spelling,
     );
 }

@@ -149,6 +149,38 @@ fn a_csv_file_as_people_save_it_gives_the_same_rows() {
 }
 
 #[test]
+fn no_guess_about_a_file_changes_a_key() {
+    let project = Project::new(Online::Sqlite, CARDS);
+    let (plain, uuid) = ("x,2026-01-01,0\n".repeat(50_000), "550E8400-E29B-41D4-A716-446655440000");
+    let json = |card: &str, n: &str| format!(r#"{{"card_id": {card}, "at": "2026-01-01", "n": {n}}}"#);
+    for (name, text, card) in [
+        ("a.csv", format!("card_id,at,n\n{plain}\"a\",2026-01-01,1\n"), "a"),
+        ("a.csv", "card_id,at,n\n'a',2026-01-01,1\n".to_owned(), "'a'"),
+        ("a.csv", "n, at, card_id\n1, 2026-01-01, a\n, 2026-01-01, b\n".to_owned(), "a"),
+        ("a.jsonl", json(&format!("\"{uuid}\""), "1"), uuid),
+        ("a.jsonl", json("\"01-02-03\"", "1"), "01-02-03"),
+        ("day=1/a.jsonl", json("\"a\"", "1") + "\n" + &json("7", "2.0"), "a"),
+    ] {
+        project.write(&format!("data/{name}"), text).run(&["online"]).exits(0);
+        assert_eq!(project.card(card), "1 FRESH", "{card}");
+        project.remove("data");
+    }
+    project.write("data/a.jsonl", json("7", "1").replace("2026-01-01", "01-02-2026 10:00:00"));
+    project.run(&["online"]).exits(1).says("row 1, column at: expected a time");
+    project.write("data/a.jsonl", "").run(&["online"]).exits(1).says("data/a.jsonl is empty");
+}
+
+#[test]
+fn a_list_in_a_cell_may_be_json_and_no_number_becomes_infinite() {
+    let project = Project::new(Online::Sqlite, &CARDS.replace("n: BIGINT", "n: FLOAT, tags: 'VARCHAR[]'"));
+    let rows = r#"a,2026-01-01,-inf,"[""\u00e9\n"", null]""#.to_owned() + "\nb,2026-01-01,1,\"['x', y]\"";
+    project.write("data/a.csv", format!("card_id,at,n,tags\n{rows}\n")).materialize();
+    assert_eq!(project.card("a"), r#""-inf" FRESH, ["é\n",null] FRESH"#);
+    assert_eq!(project.card("b"), r#"1.0 FRESH, ["x","y"] FRESH"#);
+    project.edit("data/a.csv", "-inf", "1e39").run(&["online"]).exits(1).says("column n: expected a FLOAT");
+}
+
+#[test]
 fn a_source_may_be_partitions_a_query_or_a_target() {
     let project = Project::new(Online::Sqlite, CARDS);
     project.write("data/at=2026-01-01/part.csv", "card_id,n\na,1\n").write("data/_SUCCESS", "");

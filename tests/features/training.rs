@@ -58,6 +58,30 @@ fn is_cached_until_its_rows_could_change() {
 }
 
 #[test]
+fn the_requests_own_columns_get_a_type_only_if_no_value_changes() {
+    let project = Project::new(Online::Sqlite, &format!("{CARDS}{TRAIN}"));
+    project.write("data/a.csv", "card_id,at,n\na,2026-01-01,1\n").write(
+        "asked/a.csv",
+        "card_id,at,id,zip,due,label,paid,won,day,seen\n\
+         a,2026-01-02,12345678901234567891,00123,01/02/2026,1,2,TRUE,2026-01-31,2026-01-31T10:00:00+02:00\n\
+         b,2026-01-02,1,10123,03/04/2026,,2.5,false,2026-01-31,2026-01-31\n",
+    );
+    project.run(&["train"]).exits(0);
+    let own = "(SELECT * EXCLUDE (card_id, \"at\", n) FROM '@train.parquet' LIMIT 1)";
+    assert_eq!(
+        [
+            project.query(&format!("FROM {own}")),
+            project.query(&format!("SELECT typeof(COLUMNS(*)) FROM {own}"))
+        ]
+        .concat(),
+        [
+            "12345678901234567891 00123 01/02/2026 1 2.0 true 2026-01-31 2026-01-31T08:00:00",
+            "VARCHAR VARCHAR VARCHAR BIGINT DOUBLE BOOLEAN DATE TIMESTAMP"
+        ]
+    );
+}
+
+#[test]
 fn refuses_unreadable_requests_and_clashing_names() {
     let project = Project::new(Online::Sqlite, &(CARDS.replace("[card]", "[]") + TRAIN));
     project.write("data/a.csv", "at,n\n2026-01-01,1\n").write("asked/a.csv", "at\n2026-01-02\nyesterday\n");

@@ -93,6 +93,10 @@ impl Server {
         Server(Arc::new(Shared { driver: Box::new(driver), fingerprint, readings, faults, outage }))
     }
 
+    pub fn flavor(&self) -> Flavor {
+        self.0.driver.flavor()
+    }
+
     pub fn has_template(&self) -> bool {
         self.0.driver.has_template()
     }
