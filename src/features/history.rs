@@ -37,7 +37,11 @@ fn has_receipt(file: &Connection, view: &str, receipt: &str) -> Result<bool> {
 
 impl History {
     pub fn in_folder(folder: &Path) -> History {
-        History(SharedFile::new(folder.join("offline.sqlite"), SCHEMA))
+        History(SharedFile::new(
+            folder.join("offline.sqlite"),
+            SCHEMA,
+            "restore it, or move it away to go on without the offline pushes",
+        ))
     }
 
     /// All or nothing. A view that already has the receipt is left as it is.

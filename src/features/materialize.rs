@@ -19,7 +19,7 @@ use super::{
     now,
     online::{Layer, Writer},
     pushdown::Need,
-    sqlite::open_lock_file,
+    sqlite::{is_damage, open_lock_file},
     workspace::{Workspace, entry, with_enough_memory},
 };
 use crate::{
@@ -288,7 +288,11 @@ impl Materialize {
         let wanted = Manifest { definition, files, pushes, entities: 0, newest_event: NO_EVENT };
         // Files vouch for themselves, even when a dependency that is not cached makes this node run.
         let may_reuse = !context.is_forced && !context.node.policy.never_cache;
-        let amended = match Manifest::stored(&self.store, &self.view)?.filter(|_| may_reuse) {
+        let stored = match Manifest::stored(&self.store, &self.view) {
+            Err(error) if is_damage(&error) => None,
+            stored => stored?,
+        };
+        let amended = match stored.filter(|_| may_reuse) {
             Some((stored, _)) if stored.stamp() == wanted.stamp() => {
                 return Ok((stored, "unchanged".to_owned()));
             }

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, ffi};
 
 /// How long a write waits for another process's.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -17,6 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct SharedFile {
     path: PathBuf,
     schema: &'static str,
+    /// What to do if it is damaged.
+    remedy: &'static str,
     /// Idle connections, each with the inode that it opened.
     idle: Mutex<Vec<(u64, Connection)>>,
     /// Threads queue here, since SQLite would have them sleep and try again.
@@ -24,8 +26,8 @@ pub struct SharedFile {
 }
 
 impl SharedFile {
-    pub fn new(path: PathBuf, schema: &'static str) -> SharedFile {
-        SharedFile { path, schema, idle: Mutex::default(), writing: Mutex::default() }
+    pub fn new(path: PathBuf, schema: &'static str, remedy: &'static str) -> SharedFile {
+        SharedFile { path, schema, remedy, idle: Mutex::default(), writing: Mutex::default() }
     }
 
     pub fn exists(&self) -> bool {
@@ -60,7 +62,28 @@ impl SharedFile {
     /// A connection for one long write.
     pub fn connect(&self) -> Result<Connection> {
         self.create()?;
-        self.open().with_context(|| self.cannot("open"))
+        self.open().map_err(|error| self.explain(error.into(), "open"))
+    }
+
+    /// Does `work`, and if the file turns out to be damaged, does it again on a new one.
+    pub fn discarding_damage<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        match work() {
+            Err(error) if is_damage(&error) => {
+                fs::remove_file(&self.path).with_context(|| self.cannot("remove"))?;
+                work()
+            }
+            result => result,
+        }
+    }
+
+    fn explain(&self, error: anyhow::Error, verb: &str) -> anyhow::Error {
+        match () {
+            _ if is_damage(&error) => {
+                error.context(format!("{} is damaged ({})", self.path.display(), self.remedy))
+            }
+            _ if error.is::<rusqlite::Error>() => error.context(self.cannot(verb)),
+            _ => error,
+        }
     }
 
     fn cannot(&self, verb: &str) -> String {
@@ -76,17 +99,18 @@ impl SharedFile {
         };
         let mut connection = match reused {
             Some((_, connection)) => connection,
-            None => self.open().with_context(|| self.cannot("open"))?,
+            None => self.open().map_err(|error| self.explain(error.into(), "open"))?,
         };
-        let result = work(&mut connection).map_err(|error| match error.is::<rusqlite::Error>() {
-            true => error.context(self.cannot("use")),
-            false => error,
-        })?;
+        let result = work(&mut connection).map_err(|error| self.explain(error, "use"))?;
         self.idle.lock().push((inode, connection));
         Ok(result)
     }
 
     fn open(&self) -> rusqlite::Result<Connection> {
+        // SQLite would take it for a new database, but one of ours is never without its schema.
+        if fs::metadata(&self.path).is_ok_and(|file| file.len() == 0) {
+            return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_NOTADB), None));
+        }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.busy_timeout(PATIENCE)?;
@@ -116,6 +140,11 @@ impl SharedFile {
         };
         Ok(fs::metadata(&self.path).or_else(|_| make()).with_context(|| self.cannot("create"))?.ino())
     }
+}
+
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
 /// Waits for a lock that is held until the file is dropped or its process ends.

@@ -29,14 +29,22 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn in_folder(folder: PathBuf) -> Sqlite {
-        let pushed = SharedFile::new(folder.join("pushed.sqlite"), PUSHED);
+        let pushed = SharedFile::new(
+            folder.join("pushed.sqlite"),
+            PUSHED,
+            "restore it, or move it away to go on without the online pushes",
+        );
         Sqlite { folder, materialized: RwLock::default(), pushed }
     }
 
     fn file(&self, view: &str) -> Arc<SharedFile> {
         let known = self.materialized.read().get(view).cloned();
         known.unwrap_or_else(|| {
-            let file = SharedFile::new(self.folder.join(format!("{view}{EXTENSION}")), MATERIALIZED);
+            let file = SharedFile::new(
+                self.folder.join(format!("{view}{EXTENSION}")),
+                MATERIALIZED,
+                "`rowmake features materialize --force` makes it anew",
+            );
             self.materialized.write().entry(view.to_owned()).or_insert(Arc::new(file)).clone()
         })
     }
@@ -92,9 +100,11 @@ impl Online for Sqlite {
     }
 
     fn replace(&self, view: &str) -> Result<Box<dyn Writer>> {
-        let transaction = self.begin(view)?;
-        transaction.0.execute_batch("DELETE FROM rows")?;
-        Ok(transaction)
+        self.file(view).discarding_damage(|| {
+            let transaction = self.begin(view)?;
+            transaction.0.execute_batch("DELETE FROM rows")?;
+            Ok(transaction as Box<dyn Writer>)
+        })
     }
 
     fn amend(&self, view: &str, manifest: &[u8]) -> Result<Option<Box<dyn Writer>>> {
@@ -110,7 +120,8 @@ impl Online for Sqlite {
                 .write(|file| Ok(file.execute("DELETE FROM rows WHERE view = ?", [view]).map(drop)?)),
             // Not by removing the file, which a server may have open.
             Layer::Materialized if self.file(view).exists() => {
-                Ok(self.file(view).connect()?.execute_batch("DELETE FROM rows; VACUUM")?)
+                let file = self.file(view);
+                file.discarding_damage(|| Ok(file.connect()?.execute_batch("DELETE FROM rows; VACUUM")?))
             }
             _ => Ok(()),
         }
