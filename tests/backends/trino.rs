@@ -96,6 +96,20 @@ targets:
 
 #[test]
 #[ignore = "needs Trino"]
+fn a_time_in_a_named_zone_reaches_a_file() {
+    let mut sandbox = cluster("");
+    sandbox.write(
+        "a.sql",
+        "VALUES TIMESTAMP '2026-07-01 12:00:00.5 Europe/Oslo', TIMESTAMP '2026-07-01 12:00:00 -01:00'",
+    );
+    sandbox.write("pipelines/a.yaml", "targets: {a: {sql: a.sql, backend: server, outputs: [a.csv]}}");
+    sandbox.set("TZ", "Asia/Tokyo");
+    sandbox.run(&["a"]).exits(0);
+    assert_eq!(sandbox.read("a.csv"), "_col0\n2026-07-01 10:00:00.5+00\n2026-07-01 13:00:00+00\n");
+}
+
+#[test]
+#[ignore = "needs Trino"]
 fn a_training_set_is_joined_on_the_server() {
     let spelling = pushdown::Spelling {
         numbers: "UNNEST(sequence(1, 9000)) t(i)",

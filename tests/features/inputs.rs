@@ -174,7 +174,7 @@ fn no_guess_about_a_file_changes_a_key() {
 fn a_list_in_a_cell_may_be_json_and_no_number_becomes_infinite() {
     let project = Project::new(Online::Sqlite, &CARDS.replace("n: BIGINT", "n: FLOAT, tags: 'VARCHAR[]'"));
     let rows = r#"a,2026-01-01,-inf,"[""\u00e9\n"", null]""#.to_owned() + "\nb,2026-01-01,1,\"['x', y]\"";
-    project.write("data/a.csv", format!("card_id,at,n,tags\n{rows}\n")).materialize();
+    project.write("data/a.csv", format!("card_id,at,n,tags\n{rows}\n")).run(&["online"]).exits(0);
     assert_eq!(project.card("a"), r#""-inf" FRESH, ["é\n",null] FRESH"#);
     assert_eq!(project.card("b"), r#"1.0 FRESH, ["x","y"] FRESH"#);
     project.edit("data/a.csv", "-inf", "1e39").run(&["online"]).exits(1).says("column n: expected a FLOAT");

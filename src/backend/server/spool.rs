@@ -59,9 +59,11 @@ impl Spool {
     pub fn query(&self) -> String {
         let (mut names, mut types) = (Vec::new(), Vec::new());
         for (at, (column, digits)) in self.columns.iter().zip(&self.digits).enumerate() {
-            names.push(format!("c{at} AS {}", sql_identifier(&column.name)));
             let type_name = local_type(&column.data_type, &column.type_name.to_uppercase(), *digits);
-            types.push(format!("c{at}: {}", sql_string(&type_name)));
+            names.push(format!("c{at}::{type_name} AS {}", sql_identifier(&column.name)));
+            // The JSON reader knows no zone by its name, as Trino sends them. The cast does.
+            let stored = if type_name == "TIMESTAMPTZ" { "VARCHAR" } else { &type_name };
+            types.push(format!("c{at}: {}", sql_string(stored)));
         }
         format!(
             "SELECT {} FROM read_json({}, format = 'newline_delimited', maximum_object_size = {}, columns = {{{}}})",
