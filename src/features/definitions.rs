@@ -13,14 +13,21 @@ use super::{Destination, Type};
 #[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Definitions {
+    /// Where the latest values are kept; SQLite if not given.
     pub online_store: Option<OnlineStore>,
     /// What DuckDB may hold in memory for one job before it spills to disk.
     pub memory_limit: Option<String>,
+    /// What features are about, each with its key.
     pub entities: IndexMap<String, Entity>,
+    /// Rows that several views may read.
     pub sources: IndexMap<String, Source>,
+    /// Features that share their entities and their source.
     pub views: IndexMap<String, View>,
+    /// Features that are read together.
     pub services: IndexMap<String, Short<Vec<String>, Service>>,
+    /// Queries over online values, served as routes and tools.
     pub lookups: IndexMap<String, Tool>,
+    /// Like lookups, but their rows are pushed.
     pub actions: IndexMap<String, Tool>,
 }
 
@@ -51,13 +58,19 @@ pub struct Entity {
 #[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
+    /// A file, a folder or a glob.
     pub path: Option<String>,
+    /// A query, or the path of a .sql file.
     pub sql: Option<String>,
+    /// A query, or the path of a .fql file.
     pub featureql: Option<String>,
+    /// A target whose one output is read.
     pub target: Option<String>,
     /// Where `sql` or `featureql` runs.
     pub backend: Option<String>,
+    /// The column of event times; `event_timestamp` if not given.
     pub timestamp: Option<String>,
+    /// A column that says when each row became known.
     pub created: Option<String>,
     /// The source's column for each key or feature that it names differently.
     pub columns: IndexMap<String, String>,
@@ -67,17 +80,25 @@ pub struct Source {
 #[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct View {
+    /// Their keys are the view's.
     pub entities: Vec<String>,
+    /// One of `sources`, or a source of its own.
     pub source: Option<Short<String, Source>>,
+    /// The name that it is pushed to. Views may share one.
     pub push: Option<String>,
+    /// Older values are stale online and null in training sets.
     pub ttl: Option<Scalar>,
+    /// Each name with its type.
     pub features: IndexMap<String, Short<Type, Field>>,
     /// `false` for a view that only training sets use.
     pub online: Option<bool>,
+    /// Shown by `describe` and matched by `search`.
     #[serde(default)]
     pub description: String,
+    /// Who answers for it.
     #[serde(default)]
     pub owner: String,
+    /// Matched by `search`.
     #[serde(default)]
     pub tags: IndexMap<String, Scalar>,
 }
@@ -108,15 +129,20 @@ pub struct Service {
 #[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tool {
+    /// What clients are told that it does.
     #[serde(default)]
     pub description: String,
+    /// Each name with its type.
     #[serde(default)]
     pub parameters: IndexMap<String, Short<Type, Field>>,
     /// Views that the SQL sees as tables of one row: the online values of the entity in the parameters.
     #[serde(default)]
     pub reads: Vec<String>,
+    /// The query that gives its rows.
     pub sql: String,
+    /// For an action: the push name that gets the rows.
     pub push: Option<String>,
+    /// For an action: where the rows go.
     pub to: Option<Destination>,
     /// An HTTP path, with `{parameter}` parts.
     pub route: Option<String>,
