@@ -78,8 +78,8 @@ impl Connection for DuckConnection {
         receive: &mut dyn FnMut(Delivery) -> Result<(), EngineError>,
     ) -> Result<(), EngineError> {
         let connection = *self.session.handle;
-        let check =
-            |_| sandbox::check_text(sql, &mut DuckConnection::open(self.session.instance.clone(), None)?);
+        let lex = |query: &str| DuckConnection::open(self.session.instance.clone(), None)?.query(query);
+        let check = |_| sandbox::check_text(sql, lex);
         let may_explain = self.sandbox.as_ref().map(check).transpose()?;
         let sql = CString::new(sql).map_err(|_| EngineError::new("the SQL holds a NUL character"))?;
         let statements = out!(duckdb_v2_parse_sql(connection, sql.as_ptr()))?;

@@ -9,8 +9,8 @@ use std::{path::Path, time::Duration};
 use duckdb::v2::DUCKDB_V2_STATEMENT_TYPE as Statement;
 
 use crate::{
-    backend::{Connection, EngineError},
-    rows::{Row, Value},
+    backend::EngineError,
+    rows::{Row, Table, Value},
     text::sql_string,
 };
 
@@ -66,7 +66,7 @@ impl Sandbox {
     /// Adds a batch to the rows and bytes that a result has delivered, which DuckDB's own limit does not count.
     pub(super) fn admit(&self, batch: &[Row], (rows, bytes): &mut (usize, u64)) -> Result<(), EngineError> {
         *rows += batch.len();
-        *bytes += batch.iter().flatten().map(size).sum::<usize>() as u64;
+        *bytes += batch.iter().flatten().map(Value::bytes).sum::<usize>() as u64;
         let excess = match self.memory_bytes / 4 {
             _ if *rows > self.max_rows => format!("{} rows", self.max_rows),
             limit if *bytes > limit => bytesize::ByteSize(limit).to_string(),
@@ -76,19 +76,12 @@ impl Sandbox {
     }
 }
 
-fn size(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::Text(text) | Value::Decimal(text) => text.len(),
-            Value::List(items) => items.iter().map(size).sum(),
-            Value::Struct(fields) => fields.iter().map(|(name, field)| name.len() + size(field)).sum(),
-            _ => 0,
-        }
-}
-
 /// Checks a text for what can hide inside a statement, and says whether it may be explained.
-/// `lexer` is a connection on which nothing is checked.
-pub(super) fn check_text(sql: &str, lexer: &mut dyn Connection) -> Result<bool, EngineError> {
+/// `lex` runs a query on a connection on which nothing is checked.
+pub(super) fn check_text(
+    sql: &str,
+    lex: impl FnOnce(&str) -> Result<Table, EngineError>,
+) -> Result<bool, EngineError> {
     let lower = sql.to_lowercase();
     if !["copy", "explain"].iter().chain(&REFUSED_FUNCTIONS).any(|word| lower.contains(word)) {
         return Ok(true);
@@ -99,7 +92,7 @@ pub(super) fn check_text(sql: &str, lexer: &mut dyn Connection) -> Result<bool, 
             && (letter.is_whitespace() || matches!(letter, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}'))
     };
     let text = sql_string(&sql.replace(is_space, " "));
-    let tokens = lexer.query(&format!("SELECT token_type, word FROM system.main.sql_tokenize({text})"))?;
+    let tokens = lex(&format!("SELECT token_type, word FROM system.main.sql_tokenize({text})"))?;
     let words = tokens.rows.iter().filter_map(|row| match &row[..] {
         [Value::Text(kind), Value::Text(word)] if kind != "COMMENT" => Some(word.to_lowercase()),
         _ => None,
@@ -149,7 +142,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::backend::{Backend, OpenOptions, duckdb::DuckDb};
+    use crate::backend::{Backend, Connection, OpenOptions, duckdb::DuckDb};
 
     fn connect(sandbox: Sandbox) -> Box<dyn Connection> {
         let options = OpenOptions { sandbox: Some(sandbox), ..OpenOptions::default() };
