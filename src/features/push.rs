@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     cache::Digest,
-    graph::{Context, Job, Key, Outcome, Status},
+    graph::{Cancel, Context, Job, Key, Outcome, Status, Stop},
     rows::Value,
     text::{count, from_utf8},
 };
@@ -136,9 +136,9 @@ impl Store {
     }
 
     /// Pushes the rows of a JSON, CSV or Parquet file.
-    pub fn push_file(&self, name: &str, path: &str, to: Destination) -> Result<Pushed> {
+    pub fn push_file(&self, name: &str, path: &str, to: Destination, cancel: &Cancel) -> Result<Pushed> {
         let views = self.registry.push_targets(name)?;
-        self.write(&views, self.entries_of_files(&views, &[path], None)?, to, None)
+        self.write(&views, self.entries_of_files(&views, &[path], None, cancel)?, to, None)
     }
 
     fn entries_of_files(
@@ -146,6 +146,7 @@ impl Store {
         views: &[&Arc<View>],
         paths: &[&str],
         context: Option<&Context>,
+        cancel: &Cancel,
     ) -> Result<Vec<Vec<Entry>>> {
         let (now, mut all) = (now(), vec![Vec::new(); views.len()]);
         for path in paths {
@@ -171,6 +172,7 @@ impl Store {
                 let features = Vec::from_iter(0..view.features.len());
                 let sql = workspace.rows_of(view, &features, (0, &part), Some(now))?;
                 workspace.stream(&sql, |rows| {
+                    ensure!(!cancel.is_set(), Stop::Interrupted);
                     for row in &rows {
                         if let [Value::Int(event), _, Value::Int(number), ..] = row[view.keys.len()..] {
                             check_lead(view, number as usize, event, now).map_err(in_file)?;
@@ -181,6 +183,7 @@ impl Store {
                 })?;
             }
         }
+        ensure!(!cancel.is_set(), Stop::Interrupted);
         Ok(all)
     }
 
@@ -256,7 +259,7 @@ impl Job for PushFile {
         let receipt =
             Digest::of_parts(files.iter().map(|(_, state)| state.digest).chain(layouts)).to_string();
         let paths: Vec<&str> = files.iter().map(|(path, _)| path.as_str()).collect();
-        let entries = self.store.entries_of_files(&views, &paths, Some(context))?;
+        let entries = self.store.entries_of_files(&views, &paths, Some(context), context.cancel)?;
         let pushed = self.store.write(&views, entries, self.to, Some(&receipt))?;
         let details = serde_json::to_string(&Details { rows: pushed.rows, receipt })?;
         Ok(Outcome { details, ..Outcome::with(Status::Pass, pushed.to_string().trim_end()) })

@@ -111,3 +111,18 @@ fn a_wait_for_standard_input_stops() {
         stops_once(child, |_| true);
     }
 }
+
+#[test]
+fn a_push_and_an_import_stop_and_write_nothing() {
+    let sandbox = Sandbox::with_pipeline(
+        "features: {entities: {e: {key: id}}, views: {v: {entities: [e], push: p, features: {n: BIGINT}}}}",
+    );
+    let rows =
+        "SELECT i::VARCHAR AS id, DATE '2026-01-01' AS event_timestamp, i AS n FROM range(1000000) t(i)";
+    sandbox.json(&["sql", rows, "--output", "rows.csv"]);
+    let is_reading = |_: &Child| std::fs::read_dir(sandbox.path("../tmp")).unwrap().count() > 0;
+    stops_once(sandbox.spawn(&["features", "push", "p", "rows.csv"]), is_reading);
+    sandbox.run(&["features", "get", "v", "id=0"]).says("NEVER_MATERIALIZED");
+    stops_once(sandbox.spawn(&["eval", "import", "tpch", "--scale", "10"]), is_busy);
+    assert!(!sandbox.exists("benchmarks/tpch"));
+}

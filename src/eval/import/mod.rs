@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     backend::{Backend, Connection, OpenOptions, duckdb::DuckDb},
-    graph::{Cancel, Stop},
+    graph::{Cancel, Stop, Watch},
     rows::{Table, Value, render_row},
     text::{sql_identifier, sql_string},
 };
@@ -53,6 +53,7 @@ pub struct LeftOut {
 /// A suite in the making. Nothing is in `benchmarks/` until it is finished.
 struct Draft<'a> {
     destination: Destination<'a>,
+    _watch: Watch,
     connection: Box<dyn Connection>,
     scratch: Scratch,
     schema: Schema,
@@ -73,8 +74,10 @@ impl<'a> Draft<'a> {
         );
         let options = OpenOptions { single_threaded: true, ..OpenOptions::default() };
         let dataset = format!("{}_data", destination.name);
+        let connection = DuckDb::default().open(&options)?.connect()?;
         Ok(Draft {
-            connection: DuckDb::default().open(&options)?.connect()?,
+            _watch: destination.cancel.watch(None, connection.interrupter()),
+            connection,
             scratch: Scratch::new(destination.data_folder)?,
             schema: Schema::default(),
             setup: format!("# {dataset}\n# depends:\n"),

@@ -84,6 +84,7 @@ fn load(
     let path = draft.scratch.path().join("rows.tbl");
     let mut file = BufWriter::new(File::create(&path)?);
     for row in rows {
+        draft.check_cancel()?;
         writeln!(file, "{}", row.to_string().trim_end_matches('|'))?;
     }
     file.flush()?;

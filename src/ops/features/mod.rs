@@ -28,9 +28,16 @@ impl<T: OnStore> Operation for T {
     type Reply = T::Reply;
 
     fn call(self, call: &Call) -> Result<T::Reply> {
-        ensure!(!(T::WRITES && call.options.dry_run), "this command writes, and has no dry run");
+        if T::WRITES {
+            refuse_dry_run(call)?;
+        }
         self.on(&call.project.feature_store()?)
     }
+}
+
+fn refuse_dry_run(call: &Call) -> Result<()> {
+    ensure!(!call.options.dry_run, "this command writes, and has no dry run");
+    Ok(())
 }
 
 /// Rows in aligned columns. Line breaks in a cell become spaces, so that each row stays one line.

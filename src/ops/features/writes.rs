@@ -117,13 +117,14 @@ pub struct PushFile {
     pub to: Destination,
 }
 
-impl OnStore for PushFile {
+impl Operation for PushFile {
     const NAME: &'static str = "push_feature_file";
     const WRITES: bool = true;
     type Reply = Pushed;
 
-    fn on(self, store: &Store) -> Result<Pushed> {
-        store.push_file(&self.name, &self.path, self.to)
+    fn call(self, call: &Call) -> Result<Pushed> {
+        super::refuse_dry_run(call)?;
+        call.project.feature_store()?.push_file(&self.name, &self.path, self.to, &call.options.cancel)
     }
 }
 
