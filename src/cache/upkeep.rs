@@ -102,8 +102,8 @@ impl Cache {
         entries.sort_by_key(|(age, _)| std::cmp::Reverse(*age));
         let mut batch = Batch::default();
         entries.iter().for_each(|(_, (_, _, record))| batch.push_encoded(record));
-        self.index.log.replace(&batch)?;
 
+        // Blobs go first, since on a full disk the new index needs their room.
         for (path, digest, _) in blobs {
             // A young draft belongs to a run that is writing it.
             if digest.map_or_else(|| older_than(&path, COLLECT_EVERY), |digest| unkept.contains_key(&digest))
@@ -111,6 +111,7 @@ impl Cache {
                 fs::remove_file(path)?;
             }
         }
+        self.index.log.replace(&batch)?;
         File::create(self.folder.join(COLLECTED_STAMP))?.set_modified(std::time::SystemTime::now())
     }
 

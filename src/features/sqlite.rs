@@ -81,6 +81,10 @@ impl SharedFile {
             _ if is_damage(&error) => {
                 error.context(format!("{} is damaged ({})", self.path.display(), self.remedy))
             }
+            // All that SQLite says when it has no room for its own index.
+            _ if code(&error) == Some(ErrorCode::SystemIoFailure) => {
+                error.context(format!("{} (is the disk full?)", self.cannot(verb)))
+            }
             _ if error.is::<rusqlite::Error>() => error.context(self.cannot(verb)),
             _ => error,
         }
@@ -142,9 +146,12 @@ impl SharedFile {
     }
 }
 
+fn code(error: &anyhow::Error) -> Option<ErrorCode> {
+    error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
+}
+
 pub fn is_damage(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+    matches!(code(error), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
 /// Waits for a lock that is held until the file is dropped or its process ends.

@@ -209,7 +209,7 @@ impl TrainingSet {
         let select: Vec<_> =
             columns.iter().map(|(name, value)| format!("{value} AS {}", sql_identifier(name))).collect();
         workspace.execute(&format!(
-            "COPY (SELECT {} FROM {tables}) TO {} (FORMAT parquet, ROW_GROUP_SIZE {group}, USE_TMP_FILE true)",
+            "COPY (SELECT {} FROM {tables}) TO {} (FORMAT parquet, ROW_GROUP_SIZE {group})",
             select.join(", "),
             sql_string(&self.output)
         ))?;

@@ -1,8 +1,11 @@
 //! Paid replies, and the tool results that led to them. They outlive the cache and rowmake's version.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Serialize, de::DeserializeOwned};
@@ -16,11 +19,18 @@ pub struct Recordings {
     path: PathBuf,
     connection: Mutex<Option<Connection>>,
     read_only: bool,
+    /// Why a value could not be kept. From then on a miss is an error, so that nothing is paid for in vain.
+    write_fault: OnceLock<String>,
 }
 
 impl Recordings {
     pub fn in_folder(folder: &Path) -> Recordings {
-        Recordings { path: folder.join("replies.sqlite"), connection: Mutex::new(None), read_only: false }
+        Recordings {
+            path: folder.join("replies.sqlite"),
+            connection: Mutex::new(None),
+            read_only: false,
+            write_fault: OnceLock::new(),
+        }
     }
 
     /// Keeps nothing new.
@@ -66,6 +76,9 @@ impl Recordings {
         self.with(|connection| {
             let mut select = connection.prepare_cached("SELECT json FROM recordings WHERE key = ?")?;
             let json: Option<String> = select.query_row([&key.0[..]], |row| row.get(0)).optional()?;
+            if let (None, Some(fault)) = (&json, self.write_fault.get()) {
+                bail!("{fault}; is the disk full? No model is called until replies can be kept");
+            }
             Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
         })
     }
@@ -78,7 +91,8 @@ impl Recordings {
         self.with(|connection| {
             let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO recordings VALUES (?, ?)")?;
             Ok(insert.execute((&key.0[..], serde_json::to_string(&value)?))?)
-        })?;
+        })
+        .inspect_err(|error| _ = self.write_fault.set(error.root_cause().to_string()))?;
         Ok(self.get(key)?.unwrap_or(value))
     }
 }

@@ -10,6 +10,7 @@ use crate::harness::{files_in, replace_file, rounds};
 #[derive(Debug, Clone, Copy)]
 enum Harm {
     Halve,
+    Empty,
     Zero,
     ZeroSecondHalf,
     FlipBit,
@@ -24,6 +25,7 @@ impl Harm {
             Harm::Delete => return fs::remove_file(file).unwrap(),
             _ if length == 0 => bytes.push(1),
             Harm::Halve => bytes.truncate(length / 2),
+            Harm::Empty => bytes.clear(),
             Harm::Zero => bytes.fill(0),
             Harm::ZeroSecondHalf => bytes[length / 2..].fill(0),
             Harm::FlipBit => bytes[random.usize(..length)] ^= 1 << random.u8(..8),
@@ -48,6 +50,22 @@ fn a_damaged_cache_costs_only_time() {
         assert_eq!(project.observe(&EVERY_KIND), cold, "{harm:?}");
     }
     assert_eq!(project.model.count(), calls);
+    project.has_its_belongings();
+}
+
+#[test]
+fn a_damaged_materialized_view_is_rebuilt() {
+    let (project, mut random) = (Project::with_belongings(), Rng::with_seed(12));
+    let cold = project.observe(&["materialize"]);
+    let file = project.path(".rowmake/features-v1/online/loaded.view.sqlite");
+    for harm in [Harm::Halve, Harm::Empty, Harm::Zero, Harm::Delete] {
+        harm.strike(&file, &mut random);
+        assert_eq!(project.observe(&["materialize"]), cold, "{harm:?}");
+    }
+    // Only a read of those rows can find this, and it says what to do.
+    Harm::ZeroSecondHalf.strike(&file, &mut random);
+    project.run(&["features", "get", "loaded", "card_id=C-999"]).exits(2).says("--force");
+    assert_eq!(project.observe(&["materialize", "--force"]), cold);
     project.has_its_belongings();
 }
 

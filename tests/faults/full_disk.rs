@@ -2,8 +2,14 @@
 
 use std::os::unix::process::CommandExt;
 
+use serde_json::json;
+
 use super::project::Project;
-use crate::harness::{Output, Sandbox};
+use crate::{
+    eval::pets,
+    harness::{Output, Sandbox},
+    mock_model::{MockModel, Response},
+};
 
 fn run_with_room(sandbox: &Sandbox, arguments: &[&str], bytes: u64) -> Output {
     let mut command = sandbox.command(arguments);
@@ -65,4 +71,22 @@ fn an_init_that_did_not_fit_can_be_repeated() {
     assert!(blames_the_disk(&run_with_room(&sandbox, &["init"], 100).exits(2)));
     sandbox.run(&["init"]).exits(0);
     sandbox.run(&[]).exits(0);
+}
+
+#[test]
+fn a_command_whose_complaint_did_not_fit_is_explained() {
+    let sandbox = Sandbox::with_pipeline("targets: {t: {run: seq 9 > out, outputs: [out]}}");
+    run_with_room(&sandbox, &[], 0).exits(1).says("its output may be lost: File too large");
+}
+
+#[test]
+fn no_more_replies_are_bought_once_one_cannot_be_kept() {
+    let (sandbox, mock) = (pets(), MockModel::script([Response::text(&"Hmm. ".repeat(60_000))]));
+    let models = json!([{"id": "m", "base_url": mock.base_url()}]);
+    let campaign =
+        json!({"suite": "pets", "profiles": ["sql"], "models": models, "concurrency": 1, "repeats": 6});
+    sandbox.write("campaigns/c.json", campaign.to_string());
+    assert!(blames_the_disk(&run_with_room(&sandbox, &["eval", "run", "c"], 1_500_000).exits(1)));
+    sandbox.json(&["eval", "run", "c"]);
+    assert_eq!(mock.count(), 2 * 6 + 1);
 }
