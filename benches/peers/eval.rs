@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
 use self::mock_model::{MockModel, Response};
-use crate::measure::{median, print_ratio, rowmake, shared, time};
+use crate::measure::{median, print_ratio, rowmake, shared, time, write};
 
-const TASKS: usize = 1000;
+pub const TASKS: usize = 1000;
 
 /// Each task has its own question, oracle and answer. No answer is spelled as its oracle is.
 fn write_suite(root: &Path) -> Result<()> {
@@ -27,39 +27,43 @@ fn write_suite(root: &Path) -> Result<()> {
             "\n# name_{id}\n# depends: names\nquery T\nSELECT t.name FROM t WHERE t.id = {id}\n----\nn{id}"
         )?;
     }
-    let (suite, schema) = (
-        root.join("benchmarks/names"),
-        "tables: {t: {columns: {id: BIGINT, name: VARCHAR}, primary_key: [id]}}",
-    );
-    [suite.join("context"), root.join("pipelines"), root.join("campaigns")]
-        .iter()
-        .try_for_each(fs::create_dir_all)?;
     let files = [
         ("benchmark.yaml", &*manifest),
         ("questions.md", &questions),
         ("all.slt", &snippets),
-        ("context/data_schema.yaml", schema),
+        (
+            "context/data_schema.yaml",
+            "tables: {t: {columns: {id: BIGINT, name: VARCHAR}, primary_key: [id]}}",
+        ),
     ];
-    Ok(files.iter().try_for_each(|(name, text)| fs::write(suite.join(name), text))?)
+    files.iter().try_for_each(|(name, text)| write(root, &format!("benchmarks/names/{name}"), text))
 }
 
-/// The medians of a first run, with nothing cached or recorded, and of the same run again.
-fn campaign(delay: Duration, concurrency: usize, variants: usize) -> Result<(Duration, Duration)> {
-    let mock = MockModel::start(move |request| {
+pub fn mock(delay: Duration) -> MockModel {
+    MockModel::start(move |request| {
         std::thread::sleep(delay);
         let id = request.question().rsplit(' ').next().unwrap_or_default();
         Response::text(&format!("```sql\nSELECT name FROM t WHERE id = {id}\n```"))
-    });
-    let campaign = json!({
-        "suite": "names", "profiles": ["sql"], "concurrency": concurrency, "variants": variants, "min_score": 1,
-        "models": [{"id": "mock", "base_url": mock.base_url()}],
-    });
-    let mut projects = Vec::new();
+    })
+}
+
+/// A project whose campaign `all` has these settings.
+pub fn write_project(root: &Path, mock: &MockModel, mut campaign: Json) -> Result<()> {
+    write_suite(root)?;
+    fs::create_dir(root.join("pipelines"))?;
+    campaign["models"] = json!([{"id": "mock", "base_url": mock.base_url()}]);
+    (campaign["suite"], campaign["profiles"], campaign["min_score"]) =
+        (json!("names"), json!(["sql"]), json!(1));
+    write(root, "campaigns/all.json", campaign.to_string())
+}
+
+/// The medians of a first run, with nothing cached or recorded, and of the same run again.
+fn campaign(delay: Duration, settings: Json) -> Result<(Duration, Duration)> {
+    let (mock, mut projects) = (mock(delay), Vec::new());
     let run = |project: &Path| time(&mut rowmake(project, &["eval", "run", "all"]));
     let first = median(3, || {
         let project = tempfile::tempdir()?;
-        write_suite(project.path())?;
-        fs::write(project.path().join("campaigns/all.json"), campaign.to_string())?;
+        write_project(project.path(), &mock, settings.clone())?;
         run(projects.push_mut(project).path())
     })?;
     let cached = median(9, || run(projects[0].path()))?;
@@ -76,12 +80,12 @@ pub fn beside_inspect() -> Result<()> {
     let wall = |run: usize| {
         runs.get(run).and_then(|run| run["wall_s"].as_f64()).map(Duration::from_secs_f64).context("no timing")
     };
-    let (first, cached) = campaign(Duration::ZERO, 10, 0)?;
+    let (first, cached) = campaign(Duration::ZERO, json!({"concurrency": 10, "variants": 0}))?;
     print_ratio(&format!("{TASKS} attempts"), first, "Inspect", wall(0)?);
     print_ratio(&format!("{TASKS} attempts, cached"), cached, "Inspect", wall(1)?);
     print_ratio(
         &format!("{TASKS} attempts, regraded on 3 variants"),
-        campaign(Duration::ZERO, 10, 3)?.0,
+        campaign(Duration::ZERO, json!({"concurrency": 10}))?.0,
         "Inspect",
         wall(0)?,
     );
@@ -90,7 +94,8 @@ pub fn beside_inspect() -> Result<()> {
 
 pub fn with_slow_replies() -> Result<()> {
     let (delay, concurrency) = (Duration::from_millis(200), 64);
-    let (wall, ideal) = (campaign(delay, concurrency, 0)?.0, delay * TASKS.div_ceil(concurrency) as u32);
+    let (wall, _) = campaign(delay, json!({"concurrency": concurrency}))?;
+    let ideal = delay * TASKS.div_ceil(concurrency) as u32;
     println!(
         "{TASKS} replies of {delay:?}, {concurrency} at once: {wall:.2?}, {:.2}x the ideal {ideal:?}",
         wall.div_duration_f64(ideal)

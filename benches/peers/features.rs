@@ -7,14 +7,14 @@ use std::{
     net::{TcpListener, TcpStream},
     path::Path,
     process::{Child, Command, Stdio},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
-use crate::measure::{median, print_ratio, rowmake, shared, time};
+use crate::measure::{median, print_ratio, rowmake, shared, time, time_and_memory};
 
 const PIPELINE: &str = "
 features:
@@ -79,17 +79,7 @@ fn cold(folder: &Path, target: &str) -> Result<(Duration, i64)> {
     for state in ["cache", ".rowmake"] {
         let _ = fs::remove_dir_all(folder.join(state));
     }
-    let start = Instant::now();
-    let id = rowmake(folder, &[target, "--quiet"]).stdout(Stdio::null()).spawn()?.id();
-    let mut status = -1;
-    // SAFETY: all zeros is a valid `rusage`, and nothing else waits for this child.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::wait4(id as i32, &mut status, 0, &mut usage);
-        usage
-    };
-    ensure!(status == 0, "rowmake {target} failed");
-    Ok((start.elapsed(), usage.ru_maxrss / if cfg!(target_os = "macos") { 1 << 20 } else { 1 << 10 }))
+    time_and_memory(&mut rowmake(folder, &[target]))
 }
 
 /// The median time and the highest memory.

@@ -7,12 +7,11 @@ use serde_json::Value as Json;
 
 use crate::measure::{compare, rowmake, shared, time};
 
-pub fn beside_ninja() -> Result<()> {
-    let tasks = std::env::var("ROWMAKE_BENCH_TASKS").unwrap_or_else(|_| "10000".to_owned());
+pub fn beside_ninja(tasks: usize) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (ours, theirs) = (folder.path().join("rowmake"), folder.path().join("ninja"));
     for copy in [&ours, &theirs] {
-        time(Command::new("python3").arg(shared("peers/gen_graph.py")?).arg(&tasks).arg(copy))?;
+        time(Command::new("python3").arg(shared("peers/gen_graph.py")?).arg(tasks.to_string()).arg(copy))?;
     }
     let graph: Json = serde_json::from_slice(&fs::read(ours.join("graph.json"))?)?;
     fs::create_dir(ours.join("pipelines"))?;

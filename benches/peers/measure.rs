@@ -21,6 +21,26 @@ pub fn shared(path: &str) -> Result<PathBuf> {
     path.canonicalize().with_context(|| format!("{} is missing; set ROWMAKE_SHARED", path.display()))
 }
 
+pub fn write(folder: &Path, path: &str, text: impl AsRef<[u8]>) -> Result<()> {
+    let path = folder.join(path);
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    Ok(std::fs::write(path, text)?)
+}
+
+/// This repository's own project, with nothing built.
+pub fn copy_of_the_repository() -> Result<tempfile::TempDir> {
+    let (copy, mut command) = (tempfile::tempdir()?, Command::new("cp"));
+    command.current_dir(env!("CARGO_MANIFEST_DIR")).args([
+        "-R",
+        "pipelines",
+        "corpus",
+        "benchmarks",
+        "campaigns",
+    ]);
+    time(command.arg(copy.path()))?;
+    Ok(copy)
+}
+
 /// The wall time of a command, which must succeed.
 pub fn time(command: &mut Command) -> Result<Duration> {
     let start = Instant::now();
@@ -30,6 +50,21 @@ pub fn time(command: &mut Command) -> Result<Duration> {
     let said = [output.stdout, output.stderr].concat();
     ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&said));
     Ok(elapsed)
+}
+
+/// The wall time and the peak memory in MiB of a command, which must succeed.
+pub fn time_and_memory(command: &mut Command) -> Result<(Duration, i64)> {
+    let start = Instant::now();
+    let id = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.id();
+    let mut status = -1;
+    // SAFETY: all zeros is a valid `rusage`, and nothing else waits for this child.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::wait4(id as i32, &mut status, 0, &mut usage);
+        usage
+    };
+    ensure!(status == 0, "{command:?} failed");
+    Ok((start.elapsed(), usage.ru_maxrss / if cfg!(target_os = "macos") { 1 << 20 } else { 1 << 10 }))
 }
 
 pub fn median(rounds: usize, mut once: impl FnMut() -> Result<Duration>) -> Result<Duration> {

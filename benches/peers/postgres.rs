@@ -1,10 +1,10 @@
 //! Cold runs on PostgreSQL beside `sqllogictest-bin`. `PG_URL` names the server, as `.ci/services/postgres.sh` sets it.
 
-use std::{fmt::Write, fs, path::Path, process::Command};
+use std::{fmt::Write, process::Command};
 
 use anyhow::{Context, Result};
 
-use crate::measure::{compare, rowmake, time};
+use crate::measure::{compare, rowmake, time, write};
 
 const ROUNDS: usize = 7;
 
@@ -29,10 +29,7 @@ fn test_file(rows: u64, queries: u64) -> String {
 pub fn beside_sqllogictest_bin() -> Result<()> {
     let url: reqwest::Url = std::env::var("PG_URL").context("set PG_URL")?.parse()?;
     let folder = tempfile::tempdir()?;
-    let write = |path: &str, text: String| {
-        fs::create_dir_all(folder.path().join(path).parent().unwrap_or(Path::new("")))?;
-        fs::write(folder.path().join(path), text)
-    };
+    let write = |path: &str, text: String| write(folder.path(), path, text);
     // The peer has no TLS.
     write(
         "pipelines/main.yaml",

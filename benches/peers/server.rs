@@ -1,20 +1,13 @@
 //! Online reads over HTTP beside `feast serve`, on the same Parquet files. `wrk` must be on the PATH.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    net::TcpListener,
-    path::Path,
-    process::{Child, Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use rowmake::graph::{Cancel, block_on};
 use serde_json::{Value as Json, json};
 
 use crate::{
     features::{feast, feast_python},
+    http::Server,
     measure::{rowmake, shared, time},
 };
 
@@ -43,65 +36,33 @@ function done(summary, latency)
 end
 "#;
 
-struct Server {
-    child: Child,
-    url: String,
+fn serve(folder: &Path) -> Result<Server> {
+    let service = "features: {services: {fraud_model_v2: [card_velocity, customer_profile]}}";
+    fs::write(folder.join("pipelines/service.yaml"), service)?;
+    time(&mut rowmake(folder, &["features", "materialize"]))?;
+    Server::ours(folder)
+}
+
+/// Requests a second, and the 99th percentile in milliseconds.
+fn load(
+    server: &Server,
+    script: &Path,
+    connections: usize,
+    entities: usize,
     customers: usize,
-}
-
-impl Server {
-    fn start(command: &mut Command, customers: usize) -> Result<Server> {
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
-        command.args(["--host", "127.0.0.1", "--port", &port]).stdout(Stdio::null()).stderr(Stdio::null());
-        let server = Server { child: command.spawn()?, url: format!("http://127.0.0.1:{port}"), customers };
-        let start = Instant::now();
-        while server.post("/health", &json!({})).is_err() {
-            ensure!(start.elapsed() < Duration::from_secs(120), "{command:?} did not start");
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        Ok(server)
-    }
-
-    fn ours(folder: &Path, customers: usize) -> Result<Server> {
-        let service = "features: {services: {fraud_model_v2: [card_velocity, customer_profile]}}";
-        fs::write(folder.join("pipelines/service.yaml"), service)?;
-        time(&mut rowmake(folder, &["features", "materialize"]))?;
-        Server::start(&mut rowmake(folder, &["serve", "--allow-writes", "--mcp-port", "0"]), customers)
-    }
-
-    fn post(&self, path: &str, body: &Json) -> Result<(u16, String)> {
-        let url = format!("{}{path}", self.url).parse()?;
-        let request = rowmake::net::client_for(&url).build()?.post(url).json(body);
-        block_on(Cancel::default().wait(async move {
-            let response = request.send().await?;
-            Ok((response.status().as_u16(), response.text().await?))
-        }))?
-    }
-
-    /// Requests a second, and the 99th percentile in milliseconds.
-    fn load(&self, script: &Path, entities: usize, connections: usize) -> Result<(f64, f64)> {
-        let mut wrk = Command::new("wrk");
-        wrk.args(["-t1", "-d3s", &format!("-c{connections}"), "-s"]).arg(script);
-        wrk.args([
-            format!("{}/get-online-features", self.url),
-            "--".into(),
-            entities.to_string(),
-            self.customers.to_string(),
-        ]);
-        let (rate, slow, errors): (f64, f64, u64) =
-            serde_json::from_slice(&wrk.output().context("cannot start wrk")?.stderr)?;
-        ensure!(errors == 0, "{errors} requests failed");
-        Ok((rate, slow))
-    }
-}
-
-impl Drop for Server {
-    /// Not `kill`, which would leave Feast's worker behind.
-    fn drop(&mut self) {
-        // SAFETY: `kill` touches no memory, and the child has not been waited for.
-        unsafe { libc::kill(self.child.id() as i32, libc::SIGTERM) };
-        let _ = self.child.wait();
-    }
+) -> Result<(f64, f64)> {
+    let mut wrk = Command::new("wrk");
+    wrk.args(["-t1", "-d3s", &format!("-c{connections}"), "-s"]).arg(script);
+    wrk.args([
+        format!("{}/get-online-features", server.url),
+        "--".into(),
+        entities.to_string(),
+        customers.to_string(),
+    ]);
+    let (rate, slow, errors): (f64, f64, u64) =
+        serde_json::from_slice(&wrk.output().context("cannot start wrk")?.stderr)?;
+    ensure!(errors == 0, "{errors} requests failed");
+    Ok((rate, slow))
 }
 
 /// Feast's order of features is arbitrary.
@@ -136,11 +97,7 @@ pub fn beside_feast_serve() -> Result<()> {
         .args(["serve", "--no-access-log", "--max-requests", "0"])
         .current_dir(small.path())
         .env("FEAST_USAGE", "False");
-    let servers = [
-        Server::ours(small.path(), 500)?,
-        Server::start(&mut command, 500)?,
-        Server::ours(large.path(), 1_000_000)?,
-    ];
+    let servers = [serve(small.path())?, Server::start(&mut command)?, serve(large.path())?];
     check_same_replies(&servers[0], &servers[1])?;
 
     let script = small.path().join("requests.lua");
@@ -148,8 +105,8 @@ pub fn beside_feast_serve() -> Result<()> {
     for (entities, connections) in [(1, 1), (1, 16), (100, 16)] {
         let mut rounds = [const { Vec::new() }; 3];
         for _ in 0..ROUNDS {
-            for (server, figures) in servers.iter().zip(&mut rounds) {
-                figures.push(server.load(&script, entities, connections)?);
+            for ((server, customers), figures) in servers.iter().zip([500, 500, 1_000_000]).zip(&mut rounds) {
+                figures.push(load(server, &script, connections, entities, customers)?);
             }
         }
         let [ours, theirs, million] = rounds.map(|mut figures| {
