@@ -152,15 +152,20 @@ impl Files {
     }
 
     pub fn look(&self, path: &str) -> io::Result<Found> {
-        let found = self.find(path)?;
+        self.look_since(path, self.epoch())
+    }
+
+    /// What was seen in the epoch `since`, or later, will do.
+    pub fn look_since(&self, path: &str, since: u64) -> io::Result<Found> {
+        let found = self.find(path, since)?;
         self.trail.iter().for_each(|trail| trail.saw(path, found));
         Ok(found)
     }
 
-    fn find(&self, path: &str) -> io::Result<Found> {
+    fn find(&self, path: &str, since: u64) -> io::Result<Found> {
         let epoch = self.epoch();
         let known = self.shard(path).get(path).copied();
-        if let Some(known) = known.filter(|known| known.seen == epoch) {
+        if let Some(known) = known.filter(|known| known.seen >= since) {
             return Ok(Found::File(known.state()));
         }
         match fs::metadata(path) {
@@ -201,9 +206,9 @@ impl Files {
         })
     }
 
-    /// A regular file, not a link, that has been looked at since anything last ran.
-    pub(super) fn just_seen(&self, path: &str) -> Option<FileState> {
-        self.shard(path).get(path).filter(|known| known.plain && known.seen == self.epoch()).map(Known::state)
+    /// A regular file, not a link, that was looked at in the epoch `since` or later.
+    pub(super) fn seen_since(&self, path: &str, since: u64) -> Option<FileState> {
+        self.shard(path).get(path).filter(|known| known.plain && known.seen >= since).map(Known::state)
     }
 
     /// For a regular file whose metadata the caller has just read.

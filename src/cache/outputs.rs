@@ -54,11 +54,20 @@ pub(super) fn stays_within(outputs: &[Output], declared: &[String]) -> bool {
 impl Cache {
     /// Everything now at the declared outputs, each folder before its contents. Links are not followed.
     pub fn list_outputs(&self, declared: &[String]) -> io::Result<Vec<Output>> {
+        self.list_outputs_since(declared, self.files.epoch())
+    }
+
+    /// Whether the declared outputs are `stored`, going by what was seen in the epoch `since` or later.
+    pub fn outputs_are(&self, declared: &[String], stored: &[Output], since: u64) -> bool {
+        self.list_outputs_since(declared, since).is_ok_and(|present| present == stored)
+    }
+
+    fn list_outputs_since(&self, declared: &[String], since: u64) -> io::Result<Vec<Output>> {
         let mut outputs = Vec::with_capacity(declared.len());
         let mut pending: Vec<String> = owned_paths(declared).collect();
         pending.sort_unstable_by(|a, b| b.cmp(a));
         while let Some(path) = pending.pop() {
-            if let Some(state) = self.files.just_seen(&path) {
+            if let Some(state) = self.files.seen_since(&path, since) {
                 outputs.push(Output { path, content: Content::of(state) });
                 continue;
             }

@@ -43,7 +43,7 @@ impl Task<'_> {
         }
         let stored = cache.get(digest);
         if let Some((entry, outcome)) = self.usable(key, stored.clone()) {
-            let intact = cache.list_outputs(&node.outputs).is_ok_and(|present| present == entry.outputs);
+            let intact = cache.outputs_are(&node.outputs, &entry.outputs, key.since);
             if intact || cache.assume_restored(&entry.outputs) {
                 let mut settled = self.hit(key, digest, &entry, outcome);
                 settled.forecast = Some(if intact { Forecast::Cached } else { Forecast::WillRestore });

@@ -36,6 +36,8 @@ pub struct Key<'a> {
     pub(super) node_id: &'a str,
     /// See [`super::Policy::notes`].
     pub(super) notes: &'a [(String, String)],
+    /// Files that were looked at in this epoch or later are not looked at again.
+    pub(super) since: u64,
     /// Postcard records of kind, name and value, each prefixed with its length.
     bytes: Vec<u8>,
     steps_share: usize,
@@ -53,6 +55,7 @@ impl<'a> Key<'a> {
             outputs,
             node_id: "",
             notes: &[],
+            since: cache.files.epoch(),
             bytes,
             steps_share: 0,
             file_versions: 0,
@@ -107,10 +110,14 @@ impl<'a> Key<'a> {
     /// A program, by its contents and not by where it is installed.
     pub fn tool(&mut self, name: &str, path: &str) {
         if !self.is_output(path)
-            && let Ok(Found::File(state)) = self.cache.files.look(path)
+            && let Ok(Found::File(state)) = self.look(path)
         {
             self.file_state(Kind::Tool, name, state);
         }
+    }
+
+    fn look(&self, path: &str) -> std::io::Result<Found> {
+        self.cache.files.look_since(path, self.since)
     }
 
     fn is_output(&self, path: &str) -> bool {
@@ -129,7 +136,7 @@ impl<'a> Key<'a> {
     /// A file, folder or glob that may be read. Says whether there is anything at it.
     pub fn files(&mut self, pattern: &str) -> anyhow::Result<bool> {
         let unreadable = |path: &str| format!("cannot read the input {path}");
-        let found = self.cache.files.look(pattern).with_context(|| unreadable(pattern))?;
+        let found = self.look(pattern).with_context(|| unreadable(pattern))?;
         if self.found(pattern, found) {
             return Ok(true);
         }
@@ -137,8 +144,7 @@ impl<'a> Key<'a> {
         if exists || is_glob(pattern) {
             for path in self.cache.files.list(pattern).with_context(|| unreadable(pattern))? {
                 if !self.is_output(&path) {
-                    exists |=
-                        self.found(&path, self.cache.files.look(&path).with_context(|| unreadable(&path))?);
+                    exists |= self.found(&path, self.look(&path).with_context(|| unreadable(&path))?);
                 }
             }
         }

@@ -139,6 +139,8 @@ pub struct NodeResult {
     pub(super) identity: u64,
     /// What dependants put in their keys. `None` when it cannot be known, which leaves them uncached.
     pub(super) token: Option<Digest>,
+    /// The epoch of the files by which it and its ancestors had written all that they write.
+    pub(super) written_by: u64,
     /// The node whose failure blocked this one.
     pub(super) culprit: Option<Arc<str>>,
 }
@@ -160,6 +162,7 @@ impl NodeResult {
             reasons: Vec::new(),
             identity: node.identity(),
             token: None,
+            written_by: 0,
             culprit: None,
         }
     }

@@ -53,6 +53,8 @@ pub(super) struct Run<'a> {
     pub(super) idle_workers: AtomicIsize,
     /// When the first stage of the run began.
     pub(super) began: Instant,
+    /// The epoch of the files when this stage began.
+    pub(super) first_epoch: u64,
     /// Results on their way to the shared cache.
     pub(super) uploads: Mutex<Vec<tokio::task::JoinHandle<anyhow::Result<()>>>>,
     warnings: Mutex<Vec<String>>,
@@ -131,6 +133,7 @@ pub fn run(
         idle_workers: AtomicIsize::new(jobs as isize),
         earlier: earlier.results.into_iter().map(|result| (result.identity, result)).collect(),
         began: start.checked_sub(earlier.duration).unwrap_or(start),
+        first_epoch: cache.files.epoch(),
         uploads: Mutex::default(),
         warnings: Mutex::new(earlier.warnings),
         path_lengths,

@@ -58,14 +58,20 @@ impl Run<'_> {
             .filter_map(|(edge, id)| Some((self.graph.node(id), edge, self.settled[id.index()].get()?)))
             .collect();
         dependencies.sort_by_key(|(node, edge, _)| (*edge != Edge::Reads).then_some(&node.id));
+        let before = self.graph.dependencies(id).filter_map(|(_, id)| self.settled[id.index()].get());
+        let since = before.fold(self.first_epoch, |since, settled| since.max(settled.written_by));
         let task = Task { run: self, node, job: job.as_deref(), dependencies };
-        let mut settling = pin!(task.settle());
+        let mut settling = pin!(task.settle(since));
         let guarded = poll_fn(|waker| {
             catch_unwind(AssertUnwindSafe(|| settling.as_mut().poll(waker))).unwrap_or_else(|_| {
                 Poll::Ready(Err(anyhow!("rowmake hit an internal error; please report it")))
             })
         });
-        guarded.await.unwrap_or_else(|error| NodeResult::of(node, failure(&error)))
+        let mut settled = guarded.await.unwrap_or_else(|error| NodeResult::of(node, failure(&error)));
+        if settled.written_by == 0 {
+            settled.written_by = self.cache.files.epoch();
+        }
+        settled
     }
 }
 
@@ -74,24 +80,31 @@ fn failure(error: &anyhow::Error) -> Outcome {
 }
 
 impl<'a> Task<'a> {
-    async fn settle(&self) -> Result<NodeResult> {
-        let (node, options) = (self.node, self.run.options);
+    /// A hit needs to see the files only as its ancestors left them, in the epoch `since`. So what runs
+    /// elsewhere in the graph does not make it look again.
+    async fn settle(&self, since: u64) -> Result<NodeResult> {
         if let Some(held_back) = self.held_back() {
             return Ok(held_back);
         }
-        if options.dry_run {
+        if self.run.options.dry_run {
             return self.forecast();
         }
-        let key = self.key()?;
+        let (cache, key) = (self.run.cache, self.key_since(since)?);
         let Some(job) = self.job else {
-            return Ok(self.group(&key));
+            return Ok(NodeResult { written_by: since, ..self.group(&key) });
         };
         let digest = key.digest();
-        if let Some((entry, outcome)) = self.usable(&key, self.run.cache.get(digest))
-            && self.run.cache.list_outputs(&node.outputs).is_ok_and(|present| present == entry.outputs)
+        if let Some((entry, outcome)) = self.usable(&key, cache.get(digest))
+            && cache.outputs_are(&self.node.outputs, &entry.outputs, since)
         {
-            return Ok(self.hit(&key, digest, &entry, outcome));
+            return Ok(NodeResult { written_by: since, ..self.hit(&key, digest, &entry, outcome) });
         }
+        let key = if since == cache.files.epoch() { key } else { self.key()? };
+        Box::pin(self.settle_miss(job, key)).await
+    }
+
+    async fn settle_miss(&self, job: &dyn Job, key: Key<'_>) -> Result<NodeResult> {
+        let digest = key.digest();
         let mut claim = match self.claim().await {
             Ok(claim) => claim,
             Err(stopped) => return Ok(*stopped),
@@ -103,7 +116,7 @@ impl<'a> Task<'a> {
             return Ok(self.hit(&key, digest, &entry, outcome));
         }
         if self.run.cache.shared.is_some()
-            && Box::pin(self.fetch_shared(&key, digest)).await
+            && self.fetch_shared(&key, digest).await
             && let Some((entry, outcome)) = self.usable(&key, self.run.cache.get_latest(digest))
             && self.restore(&entry)
         {
@@ -112,8 +125,8 @@ impl<'a> Task<'a> {
         if let Some(stopped) = self.stopped() {
             return Ok(stopped);
         }
-        claim.journal(&node.name);
-        Box::pin(self.execute(job, &key)).await
+        claim.journal(&self.node.name);
+        self.execute(job, &key).await
     }
 
     fn gates(&self) -> impl Iterator<Item = &(&'a Node, Edge, &'a NodeResult)> {
@@ -153,8 +166,12 @@ impl<'a> Task<'a> {
     }
 
     pub(super) fn key(&self) -> Result<Key<'a>> {
+        self.key_since(self.run.cache.files.epoch())
+    }
+
+    fn key_since(&self, since: u64) -> Result<Key<'a>> {
         let mut key = Key::new(self.run.cache, self.node.kind, &self.node.outputs);
-        (key.node_id, key.notes) = (&self.node.id, &self.node.policy.notes);
+        (key.node_id, key.notes, key.since) = (&self.node.id, &self.node.policy.notes, since);
         if self.node.policy.never_cache {
             key.unknowable("its target has `cache: false`");
         }
