@@ -17,6 +17,7 @@ mod mock_model;
 mod pipelines;
 mod printed_examples;
 mod schemas;
+mod processes;
 mod server;
 mod snf_properties;
 mod snippets;

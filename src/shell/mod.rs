@@ -1,16 +1,22 @@
 //! The `run` target: a shell command that sees only the environment it declares.
 
 mod environment;
+mod group;
+mod plain;
 mod process;
 mod programs;
 
-use std::sync::Arc;
+use std::{fs::File, os::unix::process::CommandExt, sync::Arc};
 
 use anyhow::Result;
 
 pub use self::{
     environment::Environment,
-    process::{Finished, execute, gated},
+    process::{Finished, execute},
+};
+use self::{
+    plain::Plain,
+    process::{Started, Streams},
 };
 use crate::{
     cache::pattern::normalize,
@@ -38,6 +44,39 @@ impl Command {
         let relative = named.filter(|name| name.contains('/') && !name.starts_with('/'));
         relative.map(|path| normalize(&from_root(path)).into_owned()).collect()
     }
+
+    fn process(&self, program: &str) -> std::process::Command {
+        let mut command = std::process::Command::new(program);
+        command.env_clear();
+        self.environment.apply(&mut command);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        command
+    }
+
+    fn start_in_shell(&self) -> Result<Started> {
+        let mut command = self.process("/bin/sh");
+        // With -e, a failing line fails the task even if a later one would succeed.
+        command.args(["-ec", &self.script]);
+        Started::new(command, Streams::Together)
+    }
+
+    /// Spares a plain command the shell, which costs as much as a small program. Whatever goes wrong
+    /// here is left for the shell to mend or to word.
+    fn start_directly(&self, context: &Context) -> Option<Started> {
+        let Plain { words, output } = Plain::of(&self.script).filter(|_| self.folder.is_none())?;
+        let program = self.environment.find_program(words[0], None, context.cache)?;
+        let mut command = self.process(if words[0].contains('/') { words[0] } else { &program });
+        command.arg0(words[0]).args(&words[1..]).env("PWD", std::env::current_dir().ok()?);
+        let streams = match output {
+            // Any other path may be a pipe or a device that means something else to this process.
+            Some(path) if !context.node.outputs.iter().any(|declared| declared == path) => return None,
+            Some(path) => Streams::OutputTo(File::create(path).ok()?),
+            None => Streams::Together,
+        };
+        Started::new(command, streams).ok()
+    }
 }
 
 impl Job for Command {
@@ -62,14 +101,8 @@ impl Job for Command {
     }
 
     fn run(&self, context: &Context) -> Result<Outcome> {
-        // With -e, a failing line fails the task even if a later one would succeed.
-        let mut command = gated("/bin/sh", "-ec", &self.script);
-        command.env_clear();
-        self.environment.apply(&mut command);
-        if let Some(folder) = &self.folder {
-            command.current_dir(folder);
-        }
-        let Finished { problem, output, .. } = execute(command, false, context)?;
+        let started = self.start_directly(context).map_or_else(|| self.start_in_shell(), Ok)?;
+        let Finished { problem, output, .. } = started.finish(context)?;
         let outcome = match problem {
             Some(problem) => Outcome::with(
                 Status::Fail,

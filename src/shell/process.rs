@@ -2,16 +2,16 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read, Seek, SeekFrom},
     os::unix::process::{CommandExt, ExitStatusExt},
-    process::{ChildStdin, Command, Stdio},
+    process::{Child, Command, Stdio},
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use anyhow::Context as _;
-use parking_lot::Mutex;
 
+use super::group::Group;
 use crate::graph::{Context, Stop};
 
 /// How much of a command's output is kept, counted from its end.
@@ -27,56 +27,80 @@ pub struct Finished {
     pub errors: String,
 }
 
-/// A command for [`execute`]. It starts its script only once the guardian knows of it.
-pub fn gated(shell: &str, flags: &str, script: &str) -> Command {
-    let mut command = Command::new(shell);
-    command.args([flags, &format!("read -r _ || exit; exec </dev/null; {script}")]);
-    command
+pub(super) enum Streams {
+    Together,
+    Apart,
+    /// Only standard error is kept, as the output.
+    OutputTo(File),
 }
 
-pub fn execute(mut command: Command, errors_apart: bool, context: &Context) -> anyhow::Result<Finished> {
-    // Files, not pipes: a pipe would stay open for as long as any daemon that the command starts.
-    let output = tempfile::tempfile().context("cannot make a file for the command's output")?;
-    let errors = if errors_apart { tempfile::tempfile()? } else { output.try_clone()? };
-    command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(errors.try_clone()?).process_group(0);
-    let mut child = command.spawn().with_context(|| match command.get_current_dir() {
-        Some(folder) => format!("cannot start the command in {}", folder.display()),
-        None => "cannot start the command".to_owned(),
-    })?;
-    let group = child.id() as i32;
-    guard(|groups| groups.push(group));
-    // A shell that has already ended, at a syntax error, says so in its status.
-    let _ = child.stdin.take().map(|mut gate| gate.write_all(b"\n"));
-    let asked = OnceLock::new();
-    let watch = context.watch(Arc::new(move || match asked.get() {
-        None => signal(group, asked.set(Instant::now()).map_or(libc::SIGKILL, |()| libc::SIGTERM)),
-        Some(at) if at.elapsed() >= GRACE => signal(group, libc::SIGKILL),
-        Some(_) => {}
-    }));
-    let status = child.wait()?;
-    let stopped = watch.check();
-    drop(watch);
-    if stopped.is_err() {
-        signal(group, libc::SIGKILL);
+pub(super) struct Started {
+    child: Child,
+    group: Group,
+    output: File,
+    errors: Option<File>,
+}
+
+/// Keeps standard error apart from standard output.
+pub fn execute(command: Command, context: &Context) -> anyhow::Result<Finished> {
+    Started::new(command, Streams::Apart)?.finish(context)
+}
+
+impl Started {
+    pub(super) fn new(mut command: Command, streams: Streams) -> anyhow::Result<Started> {
+        // Files, not pipes: a pipe would stay open for as long as any daemon that the command starts.
+        let file = || tempfile::tempfile().context("cannot make a file for the command's output");
+        let (output, errors) = (file()?, matches!(streams, Streams::Apart).then(file).transpose()?);
+        command.stdout(if let Streams::OutputTo(file) = streams { file } else { output.try_clone()? });
+        command.stderr(errors.as_ref().unwrap_or(&output).try_clone()?);
+        let group = Group::empty().context("cannot start /bin/sh")?;
+        let child = command.stdin(Stdio::null()).process_group(group.id()).spawn();
+        let child = child.with_context(|| match command.get_current_dir() {
+            Some(folder) => format!("cannot start the command in {}", folder.display()),
+            None => "cannot start the command".to_owned(),
+        })?;
+        Ok(Started { child, group, output, errors })
     }
-    guard(|groups| groups.retain(|other| *other != group));
-    let problem = match (stopped, status.code()) {
-        (Err(Stop::Interrupted), _) => Some("was interrupted".to_owned()),
-        (Err(timeout), _) => Some(timeout.to_string()),
-        (Ok(()), Some(0)) => None,
-        (Ok(()), Some(code)) => Some(format!("exited with status {code}")),
-        (Ok(()), None) => Some(format!("was killed by signal {}", status.signal().unwrap_or_default())),
-    };
-    Ok(Finished {
-        problem,
-        output: tail(output)?,
-        errors: if errors_apart { tail(errors)? } else { String::new() },
-    })
+
+    pub(super) fn finish(mut self, context: &Context) -> anyhow::Result<Finished> {
+        // Some programs, such as `timeout`, leave the group to lead one of their own.
+        let groups = [self.group.id(), self.child.id() as i32];
+        let asked = OnceLock::new();
+        let watch = context.watch(Arc::new(move || match asked.get() {
+            None => signal(groups, asked.set(Instant::now()).map_or(libc::SIGKILL, |()| libc::SIGTERM)),
+            Some(at) if at.elapsed() >= GRACE => signal(groups, libc::SIGKILL),
+            Some(_) => {}
+        }));
+        let status = self.child.wait()?;
+        let stopped = watch.check();
+        drop(watch);
+        match stopped {
+            Ok(()) => self.group.give_back(),
+            Err(_) => signal(groups, libc::SIGKILL),
+        }
+        let problem = match (stopped, status.code()) {
+            (Err(Stop::Interrupted), _) => Some("was interrupted".to_owned()),
+            (Err(timeout), _) => Some(timeout.to_string()),
+            (Ok(()), Some(0)) => None,
+            (Ok(()), Some(code)) => Some(format!("exited with status {code}{}", note_of_a_full_disk())),
+            (Ok(()), None) => Some(format!("was killed by signal {}", status.signal().unwrap_or_default())),
+        };
+        let errors = self.errors.map(tail).transpose()?.unwrap_or_default();
+        Ok(Finished { problem, output: tail(self.output)?, errors })
+    }
 }
 
-fn signal(group: i32, signal: i32) {
-    // SAFETY: `killpg` touches no memory.
-    unsafe { libc::killpg(group, signal) };
+fn signal(groups: [i32; 2], signal: i32) {
+    for group in groups {
+        // SAFETY: `killpg` touches no memory.
+        unsafe { libc::killpg(group, signal) };
+    }
+}
+
+/// A command's own complaint about a full disk could not be kept either.
+fn note_of_a_full_disk() -> String {
+    let probe = tempfile::tempfile().and_then(|mut file| io::Write::write_all(&mut file, b" "));
+    probe.err().map(|error| format!(" (its output may be lost: {error})")).unwrap_or_default()
 }
 
 fn tail(mut file: File) -> io::Result<String> {
@@ -88,27 +112,4 @@ fn tail(mut file: File) -> io::Result<String> {
     }
     let note = if cut > 0 { format!("[{cut} earlier bytes are not shown]\n") } else { String::new() };
     Ok(note + &String::from_utf8_lossy(&bytes))
-}
-
-/// Tells a small guardian process which groups are running. When its input ends, because rowmake has
-/// died, it kills them: an orphan could otherwise write over the outputs of the next run.
-fn guard(change: impl FnOnce(&mut Vec<i32>)) {
-    static GUARDIAN: Mutex<(Option<ChildStdin>, Vec<i32>)> = Mutex::new((None, Vec::new()));
-    const SCRIPT: &str =
-        r#"while read -r line; do live=$line; done; [ -z "$live" ] || kill -s KILL -- $live"#;
-    let (input, groups) = &mut *GUARDIAN.lock();
-    change(groups);
-    if input.is_none() {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", SCRIPT]).current_dir("/").process_group(0);
-        *input = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .ok()
-            .and_then(|child| child.stdin);
-    }
-    let line: String = groups.iter().map(|group| format!("-{group} ")).chain(["\n".to_owned()]).collect();
-    input.take_if(|input| input.write_all(line.as_bytes()).is_err());
 }

@@ -242,13 +242,14 @@ impl<'r> Runner<'r> {
             shell.command.clone()
         };
         let mismatch = self.with_retries(shell.retry, |runner| {
-            let mut command = shell::gated("bash", "-c", &script);
+            let mut command = std::process::Command::new("bash");
+            command.args(["-c", &script]);
             // A test that is cached may see only the variables that are in its key.
             if runner.setup.vouched() {
                 command.env_clear();
             }
             runner.setup.environment.apply(&mut command);
-            Ok(check::judge_shell(shell, shell::execute(command, true, runner.context)?).err())
+            Ok(check::judge_shell(shell, shell::execute(command, runner.context)?).err())
         })?;
         let Some(mismatch) = mismatch else {
             self.pass(record);
