@@ -58,6 +58,7 @@ fn link_duckdb() -> Result<()> {
     }
     let folder = libduckdb::folder()?;
     let beside_binary = if env::var("CARGO_CFG_TARGET_OS")? == "macos" { "@loader_path" } else { "$ORIGIN" };
+    println!("cargo:rustc-env=ROWMAKE_DUCKDB_FOLDER={}", folder.display());
     println!("cargo:rustc-link-search=native={}", folder.display());
     println!("cargo:rustc-link-arg=-Wl,-rpath,{}", folder.display());
     println!("cargo:rustc-link-arg=-Wl,-rpath,{beside_binary}");

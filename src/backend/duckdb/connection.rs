@@ -7,7 +7,7 @@ use duckdb::v2::{self as sys, DUCKDB_V2_RESULT_TYPE as ResultType};
 use super::{
     Instance,
     decode::{Decoder, columns},
-    ffi::{Owned, call, out},
+    ffi::{Owned, call, out, owned},
     sandbox::{self, Sandbox},
 };
 use crate::{
@@ -34,7 +34,7 @@ unsafe impl Send for DuckConnection {}
 impl DuckConnection {
     pub(super) fn open(instance: Arc<Instance>, sandbox: Option<Arc<Sandbox>>) -> Result<Self, EngineError> {
         let handle = out!(duckdb_v2_connection_create(*instance.handle))?;
-        let handle = Owned::new(handle, sys::duckdb_v2_connection_destroy);
+        let handle = owned!(handle, duckdb_v2_connection_destroy);
         let decoder = Decoder::new(out!(duckdb_v2_connection_get_factory(*handle))?)?;
         Ok(DuckConnection { decoder, session: Arc::new(Session { handle, instance }), sandbox })
     }
@@ -47,7 +47,7 @@ impl DuckConnection {
     ) -> Result<(), EngineError> {
         let fetch = || {
             let chunk = out!(duckdb_v2_result_fetch_chunk(result))?;
-            Ok((!chunk.is_null()).then(|| Owned::new(chunk, sys::duckdb_v2_data_chunk_destroy)))
+            Ok((!chunk.is_null()).then(|| owned!(chunk, duckdb_v2_data_chunk_destroy)))
         };
         // A statement that expands into several, such as PIVOT, has no schema until it has started.
         let mut next = fetch()?;
@@ -83,19 +83,19 @@ impl Connection for DuckConnection {
         let may_explain = self.sandbox.as_ref().map(check).transpose()?;
         let sql = CString::new(sql).map_err(|_| EngineError::new("the SQL holds a NUL character"))?;
         let statements = out!(duckdb_v2_parse_sql(connection, sql.as_ptr()))?;
-        let statements = Owned::new(statements, sys::duckdb_v2_statement_iterator_destroy);
+        let statements = owned!(statements, duckdb_v2_statement_iterator_destroy);
         loop {
             let statement = out!(duckdb_v2_statement_iterator_next(*statements))?;
             if statement.is_null() {
                 return Ok(());
             }
-            let statement = Owned::new(statement, sys::duckdb_v2_sql_statement_destroy);
+            let statement = owned!(statement, duckdb_v2_sql_statement_destroy);
             if let Some(may_explain) = may_explain {
                 sandbox::check_statement(out!(duckdb_v2_sql_statement_get_type(*statement))?, may_explain)?;
             }
             let result =
                 out!(duckdb_v2_statement_execute(connection, *statement, ptr::null(), ptr::null(), 0))?;
-            let result = Owned::new(result, sys::duckdb_v2_result_destroy);
+            let result = owned!(result, duckdb_v2_result_destroy);
             match cells {
                 Cells::Discard => out!(duckdb_v2_result_drain(*result)).map(drop)?,
                 _ => self.deliver(*result, cells, receive)?,

@@ -5,7 +5,7 @@ use std::ptr;
 use duckdb::v2::{self as sys, DUCKDB_V2_LOGICAL_TYPE_ID::*};
 use jiff::SignedDuration;
 
-use super::ffi::{Owned, call, out, to_string};
+use super::ffi::{Owned, call, out, owned, to_string};
 use crate::{
     backend::{Cells, EngineError},
     rows::{Column, DataType, Row, Value},
@@ -16,7 +16,7 @@ type TypeHandle = sys::duckdb_v2_logical_type_handle;
 type Vector = sys::duckdb_v2_vector_handle;
 
 pub(super) fn columns(result: sys::duckdb_v2_result_handle) -> Result<Vec<Column>> {
-    let schema = Owned::new(out!(duckdb_v2_result_get_schema(result))?, sys::duckdb_v2_schema_destroy);
+    let schema = owned!(out!(duckdb_v2_result_get_schema(result))?, duckdb_v2_schema_destroy);
     (0..out!(duckdb_v2_schema_get_count(*schema))?)
         .map(|index| {
             let mut name = sys::duckdb_v2_str::default();
@@ -41,13 +41,13 @@ fn type_name(logical: TypeHandle) -> Result<String> {
 fn parameter(logical: TypeHandle, index: u64) -> Result<(String, Owned<sys::duckdb_v2_value_handle>)> {
     let mut name = sys::duckdb_v2_str::default();
     let value = out!(duckdb_v2_logical_type_get_param(logical, index, &mut name))?;
-    Ok((to_string(name), Owned::new(value, sys::duckdb_v2_value_destroy)))
+    Ok((to_string(name), owned!(value, duckdb_v2_value_destroy)))
 }
 
 fn data_type(logical: TypeHandle) -> Result<DataType> {
     let child = |index| {
         let (name, value) = parameter(logical, index)?;
-        let child = Owned::new(out!(duckdb_v2_value_get_type(*value))?, sys::duckdb_v2_logical_type_destroy);
+        let child = owned!(out!(duckdb_v2_value_get_type(*value))?, duckdb_v2_logical_type_destroy);
         Ok((name, data_type(*child)?))
     };
     Ok(match out!(duckdb_v2_logical_type_get_id(logical))? {
@@ -104,7 +104,7 @@ impl Decoder {
     pub(super) fn new(factory: sys::duckdb_v2_factory_handle) -> Result<Self> {
         let id = DUCKDB_V2_LOGICAL_TYPE_ID_VARCHAR;
         let varchar = out!(duckdb_v2_factory_create_type_from_id(factory, id, ptr::null(), ptr::null(), 0))?;
-        Ok(Decoder { factory, varchar: Owned::new(varchar, sys::duckdb_v2_logical_type_destroy) })
+        Ok(Decoder { factory, varchar: owned!(varchar, duckdb_v2_logical_type_destroy) })
     }
 
     pub(super) fn rows(
@@ -125,7 +125,7 @@ impl Decoder {
 
     fn cast_to_text(&self, vector: Vector) -> Result<Vec<Value>> {
         let chunk = out!(duckdb_v2_data_chunk_create(self.factory, &*self.varchar, 1))?;
-        let chunk = Owned::new(chunk, sys::duckdb_v2_data_chunk_destroy);
+        let chunk = owned!(chunk, duckdb_v2_data_chunk_destroy);
         let target = out!(duckdb_v2_data_chunk_get_vector(*chunk, 0))?;
         let mode = sys::DUCKDB_V2_CAST_MODE::DUCKDB_V2_CAST_MODE_NORMAL;
         call!(duckdb_v2_vector_cast(self.factory, vector, target, mode, &mut false, ptr::null_mut()))?;
@@ -134,7 +134,7 @@ impl Decoder {
 
     fn typed(&self, vector: Vector) -> Result<Vec<Value>> {
         let logical = out!(duckdb_v2_vector_get_logical_type(vector))?;
-        let logical = Owned::new(logical, sys::duckdb_v2_logical_type_destroy);
+        let logical = owned!(logical, duckdb_v2_logical_type_destroy);
         let id = out!(duckdb_v2_logical_type_get_id(*logical))?;
         let flat = Flat::of(vector)?;
         let child = |index| self.typed(out!(duckdb_v2_vector_get_child(vector, index))?);

@@ -9,13 +9,52 @@ use duckdb::v2::{self as sys, DUCKDB_V2_ERROR as Status};
 
 use crate::backend::EngineError;
 
+/// A function of the library, with one `_` for each parameter, or why there is none.
+#[cfg(not(feature = "bundled"))]
+macro_rules! function {
+    ($name:ident($($parameter:ty),*)) => {{
+        static SYMBOL: $crate::backend::duckdb::library::Symbol =
+            $crate::backend::duckdb::library::Symbol::named(stringify!($name));
+        SYMBOL.typed_as(|| -> unsafe extern "C" fn($($parameter),*) -> _ { duckdb::v2::$name })
+    }};
+}
+
+#[cfg(feature = "bundled")]
+macro_rules! function {
+    ($name:ident($($parameter:ty),*)) => {
+        Ok::<unsafe extern "C" fn($($parameter),*) -> _, $crate::backend::EngineError>(duckdb::v2::$name)
+    };
+}
+
+macro_rules! inferred {
+    ($argument:expr) => {
+        _
+    };
+}
+
 /// Calls a function whose last parameter receives the error.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {{
-        let mut error = std::ptr::null_mut();
-        let status = unsafe { duckdb::v2::$function($($argument,)* &mut error) };
-        $crate::backend::duckdb::ffi::check(status, error)
+        use $crate::backend::duckdb::ffi;
+        match ffi::function!($function($(ffi::inferred!($argument),)* _)) {
+            Ok(function) => {
+                let mut error = std::ptr::null_mut();
+                let status = unsafe { function($($argument,)* &mut error) };
+                ffi::check(status, error)
+            }
+            Err(error) => Err(error),
+        }
     }};
+}
+
+/// Takes charge of a handle, which this function destroys.
+macro_rules! owned {
+    ($handle:expr, $destroy:ident) => {
+        $crate::backend::duckdb::ffi::Owned::new(
+            $handle,
+            $crate::backend::duckdb::ffi::function!($destroy(_)).ok(),
+        )
+    };
 }
 
 /// Calls a function whose last two parameters receive its result and the error.
@@ -27,17 +66,17 @@ macro_rules! out {
     }};
 }
 
-pub(super) use call;
-pub(super) use out;
+pub(super) use {call, function, inferred, out, owned};
 
 pub(super) fn check(status: Status, error: sys::duckdb_v2_error_info_handle) -> Result<(), EngineError> {
     if status == Status::DUCKDB_V2_ERROR_NONE {
         return Ok(());
     }
-    let error = Owned::new(error, sys::duckdb_v2_error_info_destroy);
+    let error = owned!(error, duckdb_v2_error_info_destroy);
     let mut message = sys::duckdb_v2_str { ptr: ptr::null(), len: 0 };
+    let get_text = function!(duckdb_v2_error_info_get_text(_, _))?;
     // SAFETY: DuckDB accepts a null handle here, and the text is copied before the handle is destroyed.
-    unsafe { sys::duckdb_v2_error_info_get_text(*error, &mut message) };
+    unsafe { get_text(*error, &mut message) };
     Err(EngineError::new(to_string(message)))
 }
 
@@ -58,11 +97,11 @@ pub(super) fn to_string(view: sys::duckdb_v2_str) -> String {
 /// A handle that is destroyed when dropped.
 pub(super) struct Owned<H> {
     handle: H,
-    destroy: unsafe extern "C" fn(*mut H) -> Status,
+    destroy: Option<unsafe extern "C" fn(*mut H) -> Status>,
 }
 
 impl<H> Owned<H> {
-    pub(super) fn new(handle: H, destroy: unsafe extern "C" fn(*mut H) -> Status) -> Self {
+    pub(super) fn new(handle: H, destroy: Option<unsafe extern "C" fn(*mut H) -> Status>) -> Self {
         Owned { handle, destroy }
     }
 }
@@ -78,6 +117,6 @@ impl<H> Deref for Owned<H> {
 impl<H> Drop for Owned<H> {
     fn drop(&mut self) {
         // SAFETY: this is the handle's one owner, and every destructor accepts null.
-        unsafe { (self.destroy)(&mut self.handle) };
+        self.destroy.map(|destroy| unsafe { destroy(&mut self.handle) });
     }
 }

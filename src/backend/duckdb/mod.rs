@@ -3,6 +3,8 @@
 mod connection;
 mod decode;
 mod ffi;
+#[cfg(not(feature = "bundled"))]
+mod library;
 mod sandbox;
 
 use std::{
@@ -18,7 +20,7 @@ use tempfile::TempDir;
 pub use self::sandbox::Sandbox;
 use self::{
     connection::DuckConnection,
-    ffi::{Owned, call, out, text},
+    ffi::{Owned, call, out, owned, text},
 };
 use super::{Backend, Connection, Database, EngineError, OpenOptions, Storage};
 
@@ -150,8 +152,7 @@ impl Instance {
         copy: Option<TempDir>,
     ) -> Result<Self, EngineError> {
         // An environment of its own lets several instances read one file.
-        let environment =
-            Owned::new(out!(duckdb_v2_environment_create())?, sys::duckdb_v2_environment_destroy);
+        let environment = owned!(out!(duckdb_v2_environment_create())?, duckdb_v2_environment_destroy);
         let (at_start, afterwards): (Vec<_>, Vec<_>) = settings
             .iter()
             .copied()
@@ -165,7 +166,7 @@ impl Instance {
             values.as_ptr(),
             count
         ))?;
-        let handle = Owned::new(handle, sys::duckdb_v2_instance_destroy);
+        let handle = owned!(handle, duckdb_v2_instance_destroy);
         let path = file.map_or(":memory:".into(), Path::to_string_lossy);
         call!(duckdb_v2_instance_attach(*handle, ptr::null(), &text(&path), ptr::null_mut(), true))?;
         let config = out!(duckdb_v2_instance_get_config(*handle))?;
