@@ -22,6 +22,7 @@ mod server;
 mod snf_properties;
 mod snippets;
 mod sql2fql;
+mod standstill;
 mod team;
 mod tools;
 mod waiting;

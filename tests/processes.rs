@@ -17,7 +17,8 @@ fn is_running(sandbox: &Sandbox, pid_file: &str) -> bool {
 
 #[test]
 fn a_plain_command_does_what_the_shell_would() {
-    let commands = ["env", "./named a b", "./no-first-line", "cat absent", "absent-program", "./locked", "cat"];
+    let commands =
+        ["env", "./named a b", "./no-first-line", "cat absent", "absent-program", "./locked", "cat"];
     for command in commands {
         let result = |ending: &str| {
             let sandbox = Sandbox::with_pipeline(&format!(
@@ -43,7 +44,11 @@ fn a_server_that_a_task_leaves_outlives_later_timeouts_and_the_run() {
           start: {run: ./start}
           hung: {run: timeout 600 sleep 600, timeout: 50ms, deps: [start]}",
     );
-    script(&sandbox, "start", "#!/bin/sh\nwhile [ ! -e stop ] && [ -e start ]; do sleep 0.05; done &\necho $! > pid");
+    script(
+        &sandbox,
+        "start",
+        "#!/bin/sh\nwhile [ ! -e stop ] && [ -e start ]; do sleep 0.05; done &\necho $! > pid",
+    );
     sandbox.run(&[]).exits(1).says("timed out after 50ms");
     assert!(is_running(&sandbox, "pid"));
     sandbox.write("stop", "");

@@ -4,63 +4,30 @@ use std::{
     fs::{self, File, Metadata},
     hash::BuildHasher,
     io,
-    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use serde::{Deserialize, Serialize};
 
 use super::{
     Digest, Trail,
     log::{Batch, Log, records},
     pattern::Pattern,
+    sights::{Sight, Sights},
+    stat::Stat,
 };
 
 const SHARDS: usize = 64;
 const WORTH_LOOKING_AHEAD: usize = 2000;
 /// Waiting out a file's youth is cheaper than reading one of this size twice.
 const WORTH_WAITING_BYTES: u64 = 16 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Stat {
-    size: u64,
-    #[serde(with = "postcard::fixint::le")]
-    modified: i64,
-    /// Unlike the modification time, no program can set this back.
-    #[serde(with = "postcard::fixint::le")]
-    changed: i64,
-    inode: u64,
-    executable: bool,
-}
-
-impl Stat {
-    fn of(metadata: &Metadata) -> Stat {
-        let nanoseconds = |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest);
-        Stat {
-            size: metadata.len(),
-            modified: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
-            changed: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
-            inode: metadata.ino(),
-            executable: metadata.mode() & 0o100 != 0,
-        }
-    }
-
-    /// How long another write could still get the same timestamps, which tick coarsely.
-    fn youth(&self) -> Duration {
-        let tick = if self.changed % 1_000_000_000 == 0 { 2000 } else { 25 };
-        let settled =
-            UNIX_EPOCH + Duration::from_nanos(self.changed.max(0) as u64) + Duration::from_millis(tick);
-        settled.duration_since(SystemTime::now()).unwrap_or_default()
-    }
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct FileState {
@@ -110,6 +77,8 @@ pub struct Files {
     shards: [Mutex<Shard>; SHARDS],
     /// Within one epoch nothing has run, so each file is looked at once.
     epoch: AtomicU64,
+    /// All that the first epoch has seen besides the files in `shards`. `None` once anything is in doubt.
+    other_sights: Mutex<Option<Sights>>,
 }
 
 impl Files {
@@ -119,7 +88,14 @@ impl Files {
         let capacity = bytes.len() / 80 / SHARDS;
         let shards =
             std::array::from_fn(|_| Mutex::new(Shard::with_capacity_and_hasher(capacity, FxBuildHasher)));
-        let mut files = Files { trail: None, log, logged: 0, shards, epoch: AtomicU64::new(1) };
+        let mut files = Files {
+            trail: None,
+            log,
+            logged: 0,
+            shards,
+            epoch: AtomicU64::new(1),
+            other_sights: Mutex::new(Some(Sights::default())),
+        };
         for record in records(&bytes) {
             if let Ok((path, stat, digest)) = postcard::from_bytes::<(&str, Stat, Digest)>(&bytes[record]) {
                 let known = Known { stat, digest, trusted: true, saved: true, seen: 0, plain: false };
@@ -137,6 +113,48 @@ impl Files {
     /// To be called when files may have been written since they were last looked at.
     pub fn look_again(&self) {
         self.epoch.fetch_add(1, Relaxed);
+        self.doubt();
+    }
+
+    fn doubt(&self) {
+        *self.other_sights.lock() = None;
+    }
+
+    /// For whatever decides a key without being a file in it, such as a folder or a program that is missing.
+    pub fn probe(&self, path: &str, follow_links: bool) -> io::Result<Metadata> {
+        let found = if follow_links { fs::metadata(path) } else { fs::symlink_metadata(path) };
+        self.note(path, follow_links, &found);
+        found
+    }
+
+    pub(super) fn note(&self, path: &str, follow_links: bool, found: &io::Result<Metadata>) {
+        let is_stream = |found: &Metadata| !(found.is_file() || found.is_dir() || found.is_symlink());
+        match found.as_ref().map(Stat::of) {
+            _ if found.as_ref().is_ok_and(is_stream) => self.doubt(),
+            Ok(stat) if !stat.youth().is_zero() => self.doubt(),
+            Err(error) if !is_absent(error) => self.doubt(),
+            stat => self.other_sights.lock().iter_mut().for_each(|sights| {
+                sights.push(Sight { path, follow_links, stat: stat.ok() });
+            }),
+        }
+    }
+
+    /// All that has been seen, if it stood still and nothing has run.
+    pub(super) fn sights(&self) -> Option<Sights> {
+        let mut sights = self.other_sights.lock().take()?;
+        for shard in &self.shards {
+            for (path, known) in shard.lock().iter().filter(|(_, known)| known.seen > 0) {
+                sights.push(Sight { path, follow_links: !known.plain, stat: Some(known.stat) });
+            }
+        }
+        Some(sights)
+    }
+
+    /// Spares a second look at a path that has just been found like this.
+    pub(super) fn confirm(&self, Sight { path, follow_links, stat }: &Sight) {
+        if let Some(known) = self.shard(path).get_mut(*path).filter(|known| Some(known.stat) == *stat) {
+            (known.seen, known.plain) = (self.epoch(), !follow_links);
+        }
     }
 
     /// Changes at each [`Files::look_again`].
@@ -148,6 +166,7 @@ impl Files {
     pub fn list(&self, pattern: &str) -> io::Result<Vec<String>> {
         let paths = Pattern::new(pattern)?.files()?;
         self.trail.iter().for_each(|trail| trail.listed(pattern, &paths));
+        self.other_sights.lock().iter_mut().for_each(|sights| sights.listed(pattern, &paths));
         Ok(paths)
     }
 
@@ -168,10 +187,12 @@ impl Files {
         if let Some(known) = known.filter(|known| known.seen >= since) {
             return Ok(Found::File(known.state()));
         }
-        match fs::metadata(path) {
-            Ok(metadata) if metadata.is_file() => {
-                self.identify(path, &metadata, false, known, epoch).map(Found::File)
-            }
+        let found = fs::metadata(path);
+        if let Some(metadata) = found.as_ref().ok().filter(|metadata| metadata.is_file()) {
+            return self.identify(path, metadata, false, known, epoch).map(Found::File);
+        }
+        self.note(path, true, &found);
+        match found {
             Ok(metadata) if metadata.is_dir() => Ok(Found::Folder),
             Ok(_) => Ok(Found::Special),
             Err(error) if is_absent(&error) => Ok(Found::Nothing),
@@ -229,19 +250,24 @@ impl Files {
         let stat = Stat::of(metadata);
         let known = match known {
             Some(known) if known.trusted && known.stat == stat => Known { seen: epoch, plain, ..known },
-            _ => Known { plain, ..read(path, stat, epoch)? },
+            _ => Known { plain, ..read(path, stat, epoch).inspect_err(|_| self.doubt())? },
         };
         let mut shard = self.shard(path);
-        match shard.get_mut(path) {
-            Some(slot) => *slot = known,
-            None => drop(shard.insert(path.into(), known)),
+        let earlier = match shard.get_mut(path) {
+            Some(slot) => Some(std::mem::replace(slot, known)),
+            None => shard.insert(path.into(), known),
+        };
+        drop(shard);
+        if !known.trusted || earlier.is_some_and(|earlier| earlier.seen > 0 && earlier.stat != stat) {
+            self.doubt();
         }
         Ok(known.state())
     }
 
     /// Lets a dry run reason about a file that a real run would have restored.
     pub(super) fn assume(&self, path: &str, digest: Digest, executable: bool) {
-        let stat = Stat { size: 0, modified: 0, changed: 0, inode: 0, executable };
+        let mut stat = Stat::default();
+        stat.executable = executable;
         let known = Known { stat, digest, trusted: false, saved: true, seen: self.epoch(), plain: false };
         self.shard(path).insert(path.into(), known);
     }
@@ -305,7 +331,7 @@ mod tests {
         for round in 0..1000 {
             let contents = if round % 2 == 0 { "aaa" } else { "bbb" };
             fs::write(&path, contents).unwrap();
-            File::options().write(true).open(&path).unwrap().set_modified(UNIX_EPOCH).unwrap();
+            File::options().write(true).open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
             if round % 250 == 0 {
                 std::thread::sleep(Duration::from_millis(40));
             }

@@ -10,8 +10,12 @@ mod log;
 mod outputs;
 pub mod pattern;
 mod shared;
+mod sights;
+mod standstill;
+mod stat;
 mod trail;
 mod upkeep;
+pub mod variables;
 
 use std::{
     fs, io,
@@ -41,6 +45,7 @@ pub use self::{
     log::write_atomically,
     outputs::{Content, Output, clear_outputs},
     shared::{Fetched, Shared},
+    standstill::Standstill,
     trail::Trail,
     upkeep::{DEFAULT_MAX_BYTES, Stats},
 };
@@ -71,12 +76,15 @@ pub fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
+fn checkout_folder(folder: &Path, checkout: &Path) -> PathBuf {
+    let name = Digest::of(checkout.as_os_str().as_encoded_bytes()).short();
+    folder.join(format!("{STORE_FOLDER}/checkouts/{name:016x}"))
+}
+
 impl Cache {
     /// Writes nothing until there is something to store, and never if `read_only`.
     pub fn open(folder: &Path, checkout: &Path, read_only: bool) -> Cache {
-        let folder = folder.join(STORE_FOLDER);
-        let name = Digest::of(checkout.as_os_str().as_encoded_bytes()).short();
-        let checkout_folder = folder.join(format!("checkouts/{name:016x}"));
+        let (folder, checkout_folder) = (folder.join(STORE_FOLDER), checkout_folder(folder, checkout));
         let (files, (index, history)) = rayon::join(
             || Files::load(checkout_folder.join("files")),
             || (Index::load(folder.join("results")), History::load(&checkout_folder)),

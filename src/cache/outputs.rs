@@ -71,7 +71,11 @@ impl Cache {
                 outputs.push(Output { path, content: Content::of(state) });
                 continue;
             }
-            let metadata = match fs::symlink_metadata(&path) {
+            let found = fs::symlink_metadata(&path);
+            if !found.as_ref().is_ok_and(fs::Metadata::is_file) {
+                self.files.note(&path, false, &found);
+            }
+            let metadata = match found {
                 Err(error) if is_absent(&error) => continue,
                 other => other?,
             };

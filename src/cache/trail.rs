@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{Digest, Files, Found, pattern::Pattern};
+use super::{Digest, Files, Found, sights};
 
 /// The first sight counts, so a save during the run shows as a change afterwards.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Trail {
             differences.extend((now != *seen).then(|| now.unwrap_or_default().0));
         }
         for (pattern, seen) in &*self.listings.lock() {
-            let now = Digest::of_parts(Pattern::new(pattern).and_then(|all| all.files()).unwrap_or_default());
+            let now = sights::listing(pattern).unwrap_or_default();
             differences.extend((now != *seen).then_some(now));
         }
         (!differences.is_empty()).then(|| Digest::of_parts(differences))

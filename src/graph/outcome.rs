@@ -315,6 +315,21 @@ pub struct Link {
 }
 
 impl Report {
+    /// Of a run in which each of these targets was one node, and cached.
+    pub fn all_cached<'n>(names: impl IntoIterator<Item = &'n str>, observer: Observer) -> Report {
+        let mut node = Node::group("".into());
+        let cached = |name: &str| {
+            node.name = name.into();
+            node.target = node.name.clone();
+            NodeResult { cached: true, ..NodeResult::of(&node, Outcome::default()) }
+        };
+        let mut report = Report { results: names.into_iter().map(cached).collect(), ..Report::default() };
+        observer(Event::Planned(report.results.len()));
+        report.results.iter().for_each(|result| observer(Event::Finished(result)));
+        report.summarize();
+        report
+    }
+
     pub fn succeeded(&self) -> bool {
         self.summary.failed + self.summary.blocked == 0 && !self.interrupted
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Operation, Reply, matrix::Matrix};
 use crate::{
+    cache::Standstill,
     graph::{self, Forecast, NodeResult, Report, RunOptions, Status},
     pipeline::{Goal, Plan},
     text::count,
@@ -41,7 +42,18 @@ impl Operation for Run {
 /// Plans and runs a goal, first building any file that planning has to read.
 pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
     let start = Instant::now();
-    let cache = call.project.open_cache(call.options.dry_run);
+    let RunOptions { dry_run, force, explain, shard, .. } = call.options;
+    let is_plain = !(dry_run || force || explain) && shard.is_none() && call.project.trail.is_none();
+    let mut standstill = match goal {
+        Goal::Targets(targets) if is_plain => Some(call.project.standstill(targets)),
+        _ => None,
+    };
+    if let Some(names) = standstill.as_mut().and_then(Standstill::check) {
+        let report = Report::all_cached(names, call.observer);
+        return Ok(Report { duration: start.elapsed(), ..report });
+    }
+    let cache = call.project.open_cache(dry_run);
+    standstill.iter_mut().for_each(|standstill| standstill.hand_over(&cache));
     let (mut built, mut report, mut restarted) = (Vec::new(), Report::default(), false);
     let (pipeline, mut plan) = cache.files.look_ahead_during(|| {
         let mut pipeline = call.project.pipeline(&cache)?;
@@ -49,7 +61,7 @@ pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
         pipeline.plan(call.project, &cache, goal, &built).map(|plan| (pipeline, plan))
     })?;
     loop {
-        let Plan { mut graph, waits_for } = plan;
+        let Plan { mut graph, waits_for, only_commands } = plan;
         if let Some(shard) = call.options.shard.filter(|_| waits_for.is_empty()) {
             graph.order()?;
             graph = graph.into_shard(shard);
@@ -75,6 +87,11 @@ pub fn build(call: &Call, goal: &Goal) -> Result<Report> {
             built.extend(waits_for);
             plan = pipeline.plan(call.project, &cache, goal, &built)?;
             continue;
+        }
+        if let Some(standstill) =
+            standstill.filter(|_| only_commands && report.summary.cached == report.results.len())
+        {
+            let _ = standstill.record(&cache, report.results.iter().map(|result| &*result.name).collect());
         }
         report.duration = start.elapsed();
         // Freeing a large graph takes a tenth of a cached run, and nobody has to wait for that.

@@ -132,12 +132,12 @@ impl Operation for Draw {
         let (pipeline, mut built) = (call.project.pipeline(&cache)?, Vec::new());
         let plan =
             |built: &[String]| pipeline.plan(call.project, &cache, &Goal::Targets(&self.targets), built);
-        let Plan { mut graph, mut waits_for } = plan(&built)?;
+        let Plan { mut graph, mut waits_for, .. } = plan(&built)?;
         // Generated files are read as they are now. If they are missing, what makes them is all there is to draw.
         while !waits_for.is_empty() {
             built.append(&mut waits_for);
             if let Ok(further) = plan(&built) {
-                Plan { graph, waits_for } = further;
+                Plan { graph, waits_for, .. } = further;
             }
         }
         graph.order()?;

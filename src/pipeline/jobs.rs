@@ -327,7 +327,7 @@ fn variables(value: Json) -> Result<BTreeMap<String, Option<OsString>>> {
         };
         for (name, value) in pairs {
             let value = if value.is_null() {
-                std::env::var_os(&name)
+                crate::cache::variables::get(&name)
             } else {
                 Some(scalar(value).with_context(|| anyhow!("{name}"))?.into())
             };

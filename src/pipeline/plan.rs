@@ -31,6 +31,9 @@ pub struct Plan {
     /// Files that planning must read but that targets make. The graph then holds just what makes them:
     /// run it, and plan again with these among `built`.
     pub waits_for: Vec<String>,
+    /// It and its keys follow from nothing but what the cache has seen of files and variables: no
+    /// database, server or clock has a say.
+    pub only_commands: bool,
 }
 
 pub struct Planner<'p> {
@@ -111,7 +114,13 @@ impl Pipeline {
             planner.add_pending()?;
             waits_for = first;
         }
-        Ok(Plan { graph: planner.finish(), waits_for })
+        let only_commands = built.is_empty()
+            && planner
+                .pending
+                .iter()
+                .all(|at| matches!(instances[*at].declared.kind, Kind::Run | Kind::Group))
+            && planner.graph.nodes().all(|(_, node)| node.policy.max_age.is_none());
+        Ok(Plan { graph: planner.finish(), waits_for, only_commands })
     }
 
     fn blame(&self, instance: &Instance, error: anyhow::Error) -> anyhow::Error {

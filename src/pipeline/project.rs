@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::Pipeline;
-use crate::cache::{Cache, Shared, Trail, pattern::normalize};
+use crate::cache::{Cache, Shared, Standstill, Trail, pattern::normalize};
 
 pub const PIPELINES_FOLDER: &str = "pipelines";
 pub const CACHE_FOLDER: &str = "cache";
@@ -126,6 +126,15 @@ impl Project {
         cache.shared =
             self.shared_cache.clone().map(|(address, read_only)| Arc::new(Shared::new(address, read_only)));
         cache
+    }
+
+    /// The record of a build of these targets that had nothing to do.
+    pub fn standstill(&self, targets: &[String]) -> Standstill {
+        Standstill::of(
+            &self.cache_folder,
+            &self.root,
+            &(targets, self.exists, &self.pipelines, &self.overrides),
+        )
     }
 
     /// Reads the definitions as they are now. Outside a project there may be none.

@@ -1,13 +1,19 @@
 //! Rendering strings over `vars`, `matrix` and `env`. An undefined name is an error.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::{Result, anyhow};
-use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value, value::Serde};
+use minijinja::{
+    Environment, ErrorKind, UndefinedBehavior, Value,
+    value::{Enumerator, Object, Serde},
+};
 use serde_json::{Map, Value as Json};
 
 use super::fields::scalar;
-use crate::text;
+use crate::{cache::variables, text};
 
 /// One combination of a matrix's values.
 pub type Matrix = Map<String, Json>;
@@ -54,10 +60,7 @@ impl Templates {
         self.engine.get_or_init(|| {
             let mut engine = Environment::new();
             engine.set_undefined_behavior(UndefinedBehavior::Strict);
-            let env = std::env::vars_os().map(|(name, value)| {
-                (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
-            });
-            engine.add_global("env", Serde(env.collect::<BTreeMap<_, _>>()));
+            engine.add_global("env", Value::from_object(Variables));
             engine.add_global("vars", Serde(&self.vars));
             engine
         })
@@ -149,6 +152,19 @@ impl Templates {
             Some(("matrix", axis)) => anyhow!("`{name}` is undefined{}", near(axis, matrix)),
             _ => anyhow!("`{name}` is undefined; names start with `vars.`, `matrix.` or `env.`"),
         }
+    }
+}
+
+#[derive(Debug)]
+struct Variables;
+
+impl Object for Variables {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        variables::get(name.as_str()?).map(|value| value.to_string_lossy().into_owned().into())
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(variables::names().into_iter().map(Value::from).collect())
     }
 }
 

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    cache::{Cache, pattern::normalize},
+    cache::{Cache, pattern::normalize, variables},
     graph::Key,
 };
 
@@ -39,7 +39,7 @@ impl Environment {
 
     /// The declared value, or else this process's.
     pub fn get(&self, name: &str) -> Option<OsString> {
-        self.declared.get(name).cloned().unwrap_or_else(|| std::env::var_os(name).filter(|_| !self.is_sealed))
+        self.declared.get(name).cloned().unwrap_or_else(|| variables::get(name).filter(|_| !self.is_sealed))
     }
 
     /// The engine's settings that follow from the declared variables.
@@ -77,7 +77,9 @@ impl Environment {
             return path.clone();
         }
         let is_program = |path: &Arc<str>| {
-            std::fs::metadata(&**path)
+            cache
+                .files
+                .probe(path, true)
                 .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
         };
         let search = self.get("PATH").unwrap_or_default();
