@@ -53,6 +53,7 @@ fn embed_manual() -> Result<()> {
 }
 
 fn link_duckdb() -> Result<()> {
+    println!("cargo:rustc-env=ROWMAKE_DUCKDB_VERSION={}", libduckdb::VERSION);
     if env::var_os("CARGO_FEATURE_BUNDLED").is_some() {
         return Ok(());
     }

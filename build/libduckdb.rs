@@ -9,8 +9,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-const VERSION: &str = "2.0.0";
-const NPM_VERSION: &str = "2.0.0-r.1";
+pub const VERSION: &str = "2.0.1";
+const NPM_VERSION: &str = "2.0.1-r.2";
 
 struct Platform {
     npm_name: &'static str,
@@ -23,20 +23,20 @@ fn platform() -> Result<Platform> {
     let (os, arch) = (env::var("CARGO_CFG_TARGET_OS")?, env::var("CARGO_CFG_TARGET_ARCH")?);
     let (npm_name, release_name, npm_sha256) = match (os.as_str(), arch.as_str()) {
         ("linux", "x86_64") => {
-            ("linux-x64", "linux-amd64", "2f9b6e86ad150db10be37ba9488840ef80d13e5bc19cc9c38a67f0969ef3e556")
+            ("linux-x64", "linux-amd64", "54e7d80e9a4ff43c1b630bba24b9c5a60720797bc1d7ea3d4aa1644ba090cd54")
         }
         ("linux", "aarch64") => {
-            ("linux-arm64", "linux-arm64", "7beb1a3497a24a5ae4de0fbd530d369ef32c557e64fef2ccf332ae4e1308a2d5")
+            ("linux-arm64", "linux-arm64", "b103a8c0baed832573e7dfb82f9fcd69c19230f4616f4153f6b508789cc044e2")
         }
         ("macos", "aarch64") => (
             "darwin-arm64",
             "osx-universal",
-            "8a9423d21189b73bdff0436eebbf42aeaa2ae6b13fc97c0d9ca293e27ba06877",
+            "4dbec0ba48f9c69edb6c1daa79e9f4ee7ce176b5c75c3040df67f388ab2a5449",
         ),
         ("macos", "x86_64") => (
             "darwin-x64",
             "osx-universal",
-            "ecbc922062aaea4150916e35d242553aa5dcfe22f9009867b27b9c7303bdabec",
+            "066d1bc78ed3c4f25b46f0784a6c56cb22b8944e48adaaee884b15bde5b84090",
         ),
         _ => bail!("DuckDB has no prebuilt library for {arch} {os}"),
     };

@@ -90,7 +90,7 @@ impl Batch {
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("cache records hold only what postcard can encode")
+    postcard::to_vec(value).expect("cache records hold only what postcard can encode")
 }
 
 /// Where each whole record lies in `bytes`.

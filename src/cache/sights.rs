@@ -33,7 +33,7 @@ pub(super) struct Sights {
 
 impl Sights {
     pub(super) fn push(&mut self, sight: Sight) {
-        let _ = postcard::to_io(&sight, &mut self.paths);
+        let _ = postcard::to_extend(&sight, &mut self.paths);
     }
 
     pub(super) fn listed(&mut self, pattern: &str, paths: &[String]) {

@@ -142,7 +142,7 @@ impl Ask {
         };
         if let Some(problem) = problem {
             conversation.messages.truncate(earlier);
-            super::session::refuse(&anyhow::anyhow!(printable(&problem)), session.flags.json);
+            let _ = super::session::refuse(&anyhow::anyhow!(printable(&problem)), session.flags.json);
             return false;
         }
         let answer = conversation.answer().trim();

@@ -82,7 +82,7 @@ fn write_value(value: &Value, out: &mut Vec<u8>) {
     }
     match out.len() - start {
         length @ ..128 => out[start] = length as u8,
-        length => drop(out.splice(start..=start, postcard::to_stdvec(&length).unwrap_or_default())),
+        length => drop(out.splice(start..=start, postcard::to_vec(&length).unwrap_or_default())),
     }
 }
 

@@ -51,7 +51,7 @@ impl History {
                 if receipt.map_or(Ok(false), |receipt| has_receipt(file, view, receipt))? {
                     continue;
                 }
-                let rows = postcard::to_stdvec(entries)?;
+                let rows = postcard::to_vec(entries)?;
                 let digest = Digest::of_parts([&head_at(file, view, i64::MAX)?.digest.0[..], &rows]);
                 file.prepare_cached("INSERT INTO pushes (view, digest, receipt, rows) VALUES (?, ?, ?, ?)")?
                     .execute((view, digest.0, receipt, rows))?;

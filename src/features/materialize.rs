@@ -64,7 +64,7 @@ impl Manifest {
     }
 
     fn entry(&self) -> Result<Entry> {
-        Ok((MANIFEST_KEY.to_vec(), postcard::to_extend(self, vec![0])?))
+        Ok((MANIFEST_KEY.to_vec(), postcard::to_vec(&(0u8, self))?))
     }
 
     /// Equal for layers that hold the same rows, however they came by them.

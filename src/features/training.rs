@@ -255,7 +255,7 @@ impl Job for TrainingSet {
         key.define("the requests' columns", format!("{:?}", (&source.timestamp, &source.columns)));
         input.describe(key, "the requests", self.has_max_age)?;
         key.define("the options", [self.full_names as u8, self.as_known as u8]);
-        key.define("DuckDB", crate::backend::duckdb::version());
+        key.define("DuckDB", crate::backend::duckdb::VERSION);
         for ((view, features), input) in self.selection.0.iter().zip(&self.inputs) {
             let name = &view.name;
             key.define(&format!("the view {name}"), format!("{:?}", (view.layout(), view.ttl, features)));

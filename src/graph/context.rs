@@ -85,7 +85,7 @@ impl Context<'_> {
             let mut helpers = Vec::new();
             while let Some(index) = take() {
                 let claim = |spare: isize| (spare > 0).then_some(spare - 1);
-                if count - index >= WORTH_A_HELPER && idle.fetch_update(Relaxed, Relaxed, claim).is_ok() {
+                if count - index >= WORTH_A_HELPER && idle.try_update(Relaxed, Relaxed, claim).is_ok() {
                     let helper = hire(own).and_then(|mut state| {
                         let help = move || {
                             let mut done = Vec::new();

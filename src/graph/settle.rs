@@ -34,7 +34,7 @@ fn token(
     outcome: &Outcome,
 ) -> Option<Digest> {
     if !node.outputs.is_empty() {
-        return postcard::to_stdvec(outputs).ok().map(Digest::of);
+        return postcard::to_vec(outputs).ok().map(Digest::of);
     }
     let renewed = node.policy.max_age.map_or(0, |_| created_ms);
     Some(Digest::of_parts([&key?.0, &renewed.to_le_bytes()[..], outcome.details.as_bytes()]))

@@ -192,7 +192,7 @@ fn try_backend(backend: &dyn Backend, call: &Call) -> Result<String> {
     let mut connection = database.connect()?;
     let _watch = call.options.cancel.watch(Some(6 * PATIENCE), connection.interrupter());
     connection.query("SELECT 1")?;
-    let version = if backend.kind() == "duckdb" { format!(" {}", duckdb::version()) } else { String::new() };
+    let version = if backend.kind() == "duckdb" { format!(" {}", duckdb::VERSION) } else { String::new() };
     Ok(format!("{}{version} answers", backend.kind()))
 }
 

@@ -168,7 +168,7 @@ impl ClassicFile {
             let writes = effects.writes || ((all_write || in_transaction) && record.skip.is_none());
             let mut own = context.step_key();
             own.define("state", state_key);
-            own.define("record", postcard::to_stdvec(record)?);
+            own.define("record", postcard::to_vec(record)?);
             effects.reads.describe(&mut own, true);
             let key = own.digest();
             if writes {

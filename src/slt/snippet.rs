@@ -197,7 +197,7 @@ impl Job for SnippetJob {
     fn describe(&self, key: &mut Key) -> Result<()> {
         let (Planned { snippet, effects, before, .. }, setup) = (self.planned(), &self.plan.setup);
         setup.describe(key, Dialect::Snippet)?;
-        key.define("the snippet", postcard::to_stdvec(&(&snippet.id, &snippet.backends, &snippet.records))?);
+        key.define("the snippet", postcard::to_vec(&(&snippet.id, &snippet.backends, &snippet.records))?);
         key.define("the order of its setup", self.plan.states[*before].digest);
         effects.reads.describe(key, setup.vouched());
         let reads_docs = |record: &Record| matches!(&record.action, Action::Sql(sql) if sql.language.reads_docs(&sql.text));

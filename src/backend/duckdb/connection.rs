@@ -82,7 +82,8 @@ impl Connection for DuckConnection {
         let check = |_| sandbox::check_text(sql, lex);
         let may_explain = self.sandbox.as_ref().map(check).transpose()?;
         let sql = CString::new(sql).map_err(|_| EngineError::new("the SQL holds a NUL character"))?;
-        let statements = out!(duckdb_v2_parse_sql(connection, sql.as_ptr()))?;
+        let errors_abort_transaction = true;
+        let statements = out!(duckdb_v2_parse_sql(connection, sql.as_ptr(), errors_abort_transaction))?;
         let statements = owned!(statements, duckdb_v2_statement_iterator_destroy);
         loop {
             let statement = out!(duckdb_v2_statement_iterator_next(*statements))?;

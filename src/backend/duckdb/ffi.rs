@@ -59,8 +59,8 @@ macro_rules! owned {
 
 /// Calls a function whose last two parameters receive its result and the error.
 macro_rules! out {
-    ($function:ident($($argument:expr),*) $(-> $result:ty)?) => {{
-        let mut result = std::mem::MaybeUninit$(::<$result>)?::zeroed();
+    ($function:ident($($argument:expr),*)) => {{
+        let mut result = std::mem::MaybeUninit::zeroed();
         $crate::backend::duckdb::ffi::call!($function($($argument,)* result.as_mut_ptr()))
             .map(|()| unsafe { result.assume_init() })
     }};

@@ -44,16 +44,14 @@ pub struct DuckDb {
     pub settings: Vec<(String, String)>,
 }
 
-/// The version of the library that this process loaded.
-pub fn version() -> String {
-    out!(duckdb_v2_library_version() -> sys::duckdb_v2_str).map(ffi::to_string).unwrap_or_default()
-}
+/// The one version that is loaded, since the C API changes even between patch releases.
+pub const VERSION: &str = concat!("v", env!("ROWMAKE_DUCKDB_VERSION"));
 
 /// The files that `LOAD name` could load. There are none for an extension that is built in.
 pub fn installed_extension(name: &str) -> Vec<String> {
     let Some(home) = dirs::home_dir() else { return Vec::new() };
     let platforms =
-        fs::read_dir(home.join(".duckdb/extensions").join(version())).into_iter().flatten().flatten();
+        fs::read_dir(home.join(".duckdb/extensions").join(VERSION)).into_iter().flatten().flatten();
     platforms.map(|platform| format!("{}/{name}.duckdb_extension", platform.path().display())).collect()
 }
 
@@ -63,7 +61,7 @@ impl Backend for DuckDb {
     }
 
     fn identity(&self) -> String {
-        format!("duckdb {} {:?} {:?}", version(), self.path, self.settings)
+        format!("duckdb {VERSION} {:?} {:?}", self.path, self.settings)
     }
 
     fn seed_file(&self) -> Option<&str> {

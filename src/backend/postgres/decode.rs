@@ -66,7 +66,7 @@ impl PgType {
     }
 
     fn element(&self, text: &str) -> Value {
-        match Some(text).filter(|_| self.name == "INTERVAL").and_then(Interval::parse) {
+        match (self.name == "INTERVAL").then_some(text).and_then(Interval::parse) {
             Some(interval) => Value::Text(interval.to_string()),
             None => scalar(text, &self.element),
         }

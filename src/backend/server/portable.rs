@@ -328,7 +328,12 @@ fn name_length(tokens: &[Token]) -> usize {
     if !tokens.first().is_some_and(is_name) {
         return 0;
     }
-    1 + 2 * tokens[1..].chunks_exact(2).take_while(|pair| pair[0].is_mark(b'.') && is_name(&pair[1])).count()
+    1 + 2 * tokens[1..]
+        .as_chunks()
+        .0
+        .iter()
+        .take_while(|[dot, name]| dot.is_mark(b'.') && is_name(name))
+        .count()
 }
 
 fn dotted(name: &[Token]) -> Vec<String> {
@@ -361,7 +366,7 @@ mod tests {
         INSERT INTO shop.t (s, at) VALUES ('it''s', '2024-01-01'), (NULL, NULL)";
 
     fn adapted(flavor: Flavor, sql: &str) -> String {
-        let catalog = Some("memory").filter(|_| flavor != Flavor::Postgres);
+        let catalog = (flavor != Flavor::Postgres).then_some("memory");
         Namespace::new("own".to_owned(), flavor, catalog, false).adapt(sql).into_owned()
     }
 
