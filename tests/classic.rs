@@ -157,7 +157,7 @@ fn what_cannot_be_known_is_not_cached_unless_the_target_declares_its_inputs() {
 #[test]
 fn a_hung_query_is_named_and_later_failures_are_still_found() {
     let sandbox = Sandbox::new();
-    let text = "query I\nSELECT count(*) FROM range(1e15::BIGINT) WHERE range % 7 = 9\n----\n0\n\nquery I\nSELECT 1\n----\n2\n\n\
+    let text = "query I\nSELECT count(*) FROM range(1e15::BIGINT) WHERE hash(range) = 9\n----\n0\n\nquery I\nSELECT 1\n----\n2\n\n\
                 statement ok\nDROP TABLE missing\n\nstatement ok\nSELECT 1\n";
     let output = sandbox.write("a.slt", text).run(&["slt", "a.slt", "--timeout", "2s"]).exits(1);
     output

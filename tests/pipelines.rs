@@ -217,7 +217,7 @@ fn timeouts_retries_and_ages_hold() {
     let sandbox = Sandbox::with_pipeline(
         "targets:
           hung: {run: 'trap \"\" TERM; sleep 600', timeout: 50ms}
-          spinning: {sql: SELECT count(*) FROM range(1e15::BIGINT) WHERE range % 7 = 9, timeout: 50ms}
+          spinning: {sql: SELECT count(*) FROM range(1e15::BIGINT) WHERE hash(range) = 9, timeout: 50ms}
           flaky: {run: 'echo >> tries; [ $(wc -l < tries) = 3 ]', retries: 2}
           clock: {sql: SELECT now(), outputs: [clock.csv]}
           daily: {sql: SELECT now(), outputs: [daily.csv], max_age: 1d}

@@ -122,7 +122,7 @@ fn a_push_and_an_import_stop_and_write_nothing() {
     sandbox.json(&["sql", rows, "--output", "rows.csv"]);
     let is_reading = |_: &Child| std::fs::read_dir(sandbox.path("../tmp")).unwrap().count() > 0;
     stops_once(sandbox.spawn(&["features", "push", "p", "rows.csv"]), is_reading);
-    sandbox.run(&["features", "get", "v", "id=0"]).says("NEVER_MATERIALIZED");
+    sandbox.run(&["features", "get", "v", "id=0"]).says("ENTITY_NOT_FOUND");
     stops_once(sandbox.spawn(&["eval", "import", "tpch", "--scale", "10"]), is_busy);
     assert!(!sandbox.exists("benchmarks/tpch"));
 }

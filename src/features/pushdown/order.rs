@@ -80,7 +80,8 @@ impl Subquery {
             order.push((name, query[span(direction)].to_owned()));
         }
         // Unless the order also chooses the rows, sorting them all would be wasted.
-        let chooses = limit.is_some() || head.iter().any(|token| token.is_word("distinct"));
+        let chooses =
+            limit.is_some() || head.array_windows().any(|[a, b]| a.is_word("distinct") && b.is_word("on"));
         let end = if chooses { whole.end } else { span(head).end };
         let mut sql = query[..end].to_owned();
         if !added.is_empty() {
