@@ -226,3 +226,21 @@ fn a_file_that_does_not_parse_fails_with_its_line() {
         Sandbox::new().write("a.slt", text).run(&["slt", "a.slt"]).exits(1).says(message);
     }
 }
+
+#[test]
+fn no_test_can_tell_that_others_ran_before_it() {
+    let (sandbox, oid) = (Sandbox::new(), "SELECT max(database_oid) FROM duckdb_databases()");
+    let alone = sandbox.run(&["sql", oid, "--format", "csv"]).exits(0).stdout;
+    let plain = "statement ok\nCREATE TABLE t AS FROM (VALUES (NULL), (1)) v(i)\n\nquery I\nFROM t ORDER BY i\n----\n1\nNULL\n";
+    let setting = "statement ok\nSET GLOBAL default_null_order = 'nulls_first'\n";
+    let curious = format!("query I\n{oid}\n----\n{}\n", alone.lines().last().unwrap());
+    let mut snippets = String::new();
+    for (at, text) in [plain, plain, setting, plain, &curious].into_iter().enumerate() {
+        sandbox.write(&format!("files/{at}.test"), text);
+        snippets += &format!(
+            "# base{at}\nstatement ok\nCREATE TABLE base(i INT)\n\n# s{at}\n# depends: base{at}\n{text}\n"
+        );
+    }
+    sandbox.write("snippets.slt", snippets).run(&["slt", "-j1", "snippets.slt"]).exits(0).says("10 ran");
+    sandbox.run(&["slt", "-j1", "--dialect", "duckdb", "files"]).exits(0).says("5 ran");
+}

@@ -56,7 +56,7 @@ fn jobs() -> Vec<Job> {
             on_query::<tools::Diagnose>(size, &query),
         ]);
     }
-    jobs.push(job::<tools::Describe>("describe", &["describe"], json!({})));
+    jobs.push(job::<tools::Describe>("describe", &["describe", "SHOP"], json!({"prefixes": ["SHOP"]})));
     jobs.push(job::<tools::Help>("help", &["docs", "array"], json!({"terms": ["array"]})));
     for limit in [5, 1000] {
         let arguments = ["slt", "--limit", &limit.to_string()];
@@ -103,6 +103,7 @@ pub fn each_operation() -> Result<()> {
     let (folder, started_in) = (copy_of_the_repository()?, std::env::current_dir()?);
     let root = folder.path();
     time(&mut rowmake(root, &["fraud_demo"]))?;
+    time(&mut rowmake(root, &["query", "CREATE FEATURES IN SHOP AS SELECT A := 1, B := A + 1"]))?;
     let project =
         Project::enter(&ProjectOptions { directory: Some(root.into()), ..ProjectOptions::default() })?;
     let server = Server::ours(root)?;

@@ -66,13 +66,13 @@ fn the_crate(dialect: &str, files: &[PathBuf]) -> Result<Duration> {
     )
 }
 
-/// From saving a change to the last query of a corpus file to the end of a bare `rowmake`, for every fifth file.
+/// From saving a change to the last query of a corpus file to the end of a bare `rowmake`, for each file.
 pub fn one_edit() -> Result<()> {
     let project = copy_of_the_repository()?;
     let run = || time(&mut rowmake(project.path(), &[]));
     let (cold, unchanged, mut times) = (run()?, median(11, run)?, Vec::new());
     let all = walkdir::WalkDir::new(project.path().join("corpus")).sort_by_file_name().into_iter().flatten();
-    for file in all.filter(|entry| entry.file_type().is_file()).step_by(5) {
+    for file in all.filter(|entry| entry.file_type().is_file()) {
         if let Some((before, after)) = fs::read_to_string(file.path())?.rsplit_once("\n----\n") {
             fs::write(file.path(), format!("{before} -- edited\n----\n{after}"))?;
             times.push(run()?);

@@ -65,6 +65,9 @@ pub struct OpenOptions {
     pub verbatim: bool,
     /// It is a test's, which may stand private data in for the executors of a serving backend.
     pub fixtures: bool,
+    /// An engine that has served others will do, with a new database. Only SQL that does not
+    /// [keep to its database](Effects::keeps_to_its_database) could tell.
+    pub second_hand: bool,
     pub storage: Storage,
     /// Settings to start with, by the engine's names.
     pub settings: Vec<(String, String)>,

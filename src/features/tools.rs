@@ -127,7 +127,7 @@ impl Store {
             let (kind, value) = arguments.get(name).context("an unknown parameter")?;
             Ok(kind.literal(value))
         })?;
-        let options = OpenOptions { single_threaded: true, ..OpenOptions::default() };
+        let options = OpenOptions { single_threaded: true, second_hand: true, ..OpenOptions::default() };
         let mut connection = DuckDb::default().open(&options)?.connect()?;
         // Actions that read what they then overwrite take turns, so that none loses another's update.
         let _turn = match tool.push.is_some() && !tool.reads.is_empty() {

@@ -149,7 +149,11 @@ impl Job for ClassicFile {
         if self.dialect == Dialect::Duckdb && text.contains("current_setting('temp_directory')") {
             state.session.set_at_start("temp_directory", ".tmp");
         }
-        Ok(Outcome { details, ..self.run_steps(self.steps(&script, context)?, &mut state, context) })
+        let steps = self.steps(&script, context)?;
+        if steps.iter().all(|step| !step.scanned.opaque && step.scanned.effects.keeps_to_its_database()) {
+            state.session.accept_used_engines();
+        }
+        Ok(Outcome { details, ..self.run_steps(steps, &mut state, context) })
     }
 }
 

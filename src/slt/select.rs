@@ -97,7 +97,7 @@ fn fetch(
         return Ok(rows);
     }
     let sandbox = Some(Sandbox { max_rows: usize::MAX, timeout: DEFAULT_TIMEOUT, ..Sandbox::default() });
-    let database = backend.open(&OpenOptions { sandbox, ..OpenOptions::default() })?;
+    let database = backend.open(&OpenOptions { second_hand: true, sandbox, ..OpenOptions::default() })?;
     let mut connection = database.connect()?;
     let watch = Cancel::default().watch(Some(DEFAULT_TIMEOUT), connection.interrupter());
     let table = session.execute(text, query, &mut *connection);

@@ -84,6 +84,11 @@ impl Session {
         self.settings.extend(settings);
     }
 
+    /// For a test that could not tell; see [`OpenOptions::second_hand`].
+    pub(super) fn accept_used_engines(&mut self) {
+        self.options.second_hand = true;
+    }
+
     pub(super) fn set_at_start(&mut self, name: &str, value: &str) {
         self.options.settings.push((name.to_owned(), value.to_owned()));
     }

@@ -76,6 +76,9 @@ pub(super) fn jobs(snippets: Vec<(Snippet, Vec<usize>)>, setup: &Arc<Setup>) -> 
         if entry.effects.writes || states[before].is_fragile() {
             entry.after = states.then(before, index, entry.about());
         }
+        if !entry.effects.keeps_to_its_database() {
+            states.demand_a_new_engine(entry.after);
+        }
         planned.push(entry);
         edges.push(depends);
     }
@@ -142,6 +145,9 @@ impl SnippetJob {
         let (plan, own) = (&self.plan, self.planned());
         let only_reads = own.before == EMPTY && !own.writes();
         let mut state = State::new(&plan.setup, Dialect::Snippet, own.snippet.file.clone(), only_reads);
+        if !plan.states[own.after].needs_a_new_engine() {
+            state.session.accept_used_engines();
+        }
         for index in plan.states.sequence(own.before) {
             let ancestor = &plan.snippets[index];
             let replayed = self.run_records(&ancestor.snippet, &mut state, context);

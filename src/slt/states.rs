@@ -20,12 +20,20 @@ pub(super) struct State {
     pub(super) session: bool,
     queries_matter: bool,
     in_transaction: bool,
+    /// A snippet in it could tell a used engine from a new one.
+    sees_engine: bool,
+    /// So could one that may share or inherit its database.
+    leads_to_such: bool,
 }
 
 impl State {
     /// Whether a query could leave a trace on it, so that no two snippets may share it.
     pub(super) fn is_fragile(&self) -> bool {
         self.queries_matter || self.in_transaction
+    }
+
+    pub(super) fn needs_a_new_engine(&self) -> bool {
+        self.sees_engine || self.leads_to_such
     }
 }
 
@@ -53,6 +61,8 @@ impl States {
             session: false,
             queries_matter,
             in_transaction: false,
+            sees_engine: false,
+            leads_to_such: false,
         };
         States { states: vec![empty], children: FxHashMap::default() }
     }
@@ -74,9 +84,18 @@ impl States {
                 session: parent.session || effects.session,
                 queries_matter: parent.queries_matter || effects.queries_matter,
                 in_transaction: effects.transaction.unwrap_or(parent.in_transaction),
+                sees_engine: parent.sees_engine || !effects.keeps_to_its_database(),
+                leads_to_such: false,
             });
             self.states.len() - 1
         })
+    }
+
+    /// For the state that such a snippet leaves, and so for all before it.
+    pub(super) fn demand_a_new_engine(&mut self, mut state: StateId) {
+        while !std::mem::replace(&mut self.states[state].leads_to_such, true) {
+            state = self.states[state].parent;
+        }
     }
 
     /// `first`, followed by the snippets of `second` that are not in it yet.

@@ -33,7 +33,7 @@ unsafe impl Send for DuckConnection {}
 
 impl DuckConnection {
     pub(super) fn open(instance: Arc<Instance>, sandbox: Option<Arc<Sandbox>>) -> Result<Self, EngineError> {
-        let handle = out!(duckdb_v2_connection_create(*instance.handle))?;
+        let handle = out!(duckdb_v2_connection_create(instance.handle()))?;
         let handle = owned!(handle, duckdb_v2_connection_destroy);
         let decoder = Decoder::new(out!(duckdb_v2_connection_get_factory(*handle))?)?;
         Ok(DuckConnection { decoder, session: Arc::new(Session { handle, instance }), sandbox })
@@ -68,10 +68,8 @@ impl DuckConnection {
         }
         Ok(())
     }
-}
 
-impl Connection for DuckConnection {
-    fn stream(
+    fn run(
         &mut self,
         sql: &str,
         cells: Cells,
@@ -102,6 +100,18 @@ impl Connection for DuckConnection {
                 _ => self.deliver(*result, cells, receive)?,
             }
         }
+    }
+}
+
+impl Connection for DuckConnection {
+    fn stream(
+        &mut self,
+        sql: &str,
+        cells: Cells,
+        receive: &mut dyn FnMut(Delivery) -> Result<(), EngineError>,
+    ) -> Result<(), EngineError> {
+        self.session.instance.examine(sql);
+        self.run(sql, cells, receive).inspect_err(|error| self.session.instance.note(error))
     }
 
     fn interrupter(&self) -> Interrupter {

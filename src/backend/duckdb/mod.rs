@@ -3,6 +3,7 @@
 mod connection;
 mod decode;
 mod ffi;
+mod instance;
 #[cfg(not(feature = "bundled"))]
 mod library;
 mod sandbox;
@@ -10,32 +11,17 @@ mod sandbox;
 use std::{
     fs,
     path::{Path, PathBuf},
-    ptr,
     sync::Arc,
 };
 
-use duckdb::v2 as sys;
 use tempfile::TempDir;
 
 pub use self::sandbox::Sandbox;
 use self::{
     connection::DuckConnection,
-    ffi::{Owned, call, out, owned, text},
+    instance::{Instance, Recipe},
 };
 use super::{Backend, Connection, Database, EngineError, OpenOptions, Storage};
-
-/// Settings that are fixed, or costly to change, once an instance runs. The rest need a running one.
-const START_SETTINGS: [&str; 9] = [
-    "access_mode",
-    "allow_community_extensions",
-    "allow_unsigned_extensions",
-    "autoinstall_known_extensions",
-    "autoload_known_extensions",
-    "custom_user_agent",
-    "storage_compatibility_version",
-    "temp_directory",
-    "threads",
-];
 
 #[derive(Debug, Clone, Default)]
 pub struct DuckDb {
@@ -95,12 +81,6 @@ impl Backend for DuckDb {
             ("autoload_known_extensions", "false"),
             ("TimeZone", "UTC"),
         ];
-        // DuckDB makes this folder only if it spills. Its default is shared by all, in the user's project.
-        let spill = std::env::temp_dir().join(format!("rowmake-spill-{:016x}", fastrand::u64(..)));
-        let spill = spill.to_string_lossy();
-        if !matches!(options.storage, Storage::File { .. }) {
-            settings.push(("temp_directory", &spill));
-        }
         if options.single_threaded {
             settings.push(("threads", "1"));
         }
@@ -111,10 +91,13 @@ impl Backend for DuckDb {
             settings.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(name));
             settings.push((name, value));
         }
-        let instance = Arc::new(Instance::open(file.as_deref(), &settings, copy)?);
-        let Some(sandbox) = options.sandbox.clone() else { return Ok(Box::new(instance)) };
-        instance.connect()?.execute(&sandbox.locks())?;
-        Ok(Box::new(Confined(instance, Arc::new(sandbox))))
+        let recipe = Recipe {
+            settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            locks: options.sandbox.as_ref().map(Sandbox::locks),
+            spills_privately: !matches!(options.storage, Storage::File { .. }),
+        };
+        let instance = Instance::open(recipe, file.as_deref(), copy, options.second_hand)?;
+        Ok(Box::new(Opened(instance, options.sandbox.clone().map(Arc::new))))
     }
 }
 
@@ -132,61 +115,11 @@ fn private_copy(seed: &Path) -> std::io::Result<(TempDir, PathBuf)> {
     Ok((folder, file))
 }
 
-/// Fields drop in order: the instance, its environment, then its files.
-struct Instance {
-    handle: Owned<sys::duckdb_v2_instance_handle>,
-    _environment: Owned<sys::duckdb_v2_environment_handle>,
-    _copy: Option<TempDir>,
-}
+struct Opened(Arc<Instance>, Option<Arc<Sandbox>>);
 
-// SAFETY: DuckDB lets any thread connect to an instance, and that is all that is done with one.
-unsafe impl Send for Instance {}
-unsafe impl Sync for Instance {}
-
-impl Instance {
-    fn open(
-        file: Option<&Path>,
-        settings: &[(&str, &str)],
-        copy: Option<TempDir>,
-    ) -> Result<Self, EngineError> {
-        // An environment of its own lets several instances read one file.
-        let environment = owned!(out!(duckdb_v2_environment_create())?, duckdb_v2_environment_destroy);
-        let (at_start, afterwards): (Vec<_>, Vec<_>) = settings
-            .iter()
-            .copied()
-            .partition(|(name, _)| START_SETTINGS.contains(&name.to_lowercase().as_str()));
-        let (names, values): (Vec<_>, Vec<_>) =
-            at_start.iter().map(|(name, value)| (text(name), text(value))).unzip();
-        let count = names.len() as u64;
-        let handle = out!(duckdb_v2_instance_create_with_options(
-            *environment,
-            names.as_ptr(),
-            values.as_ptr(),
-            count
-        ))?;
-        let handle = owned!(handle, duckdb_v2_instance_destroy);
-        let path = file.map_or(":memory:".into(), Path::to_string_lossy);
-        call!(duckdb_v2_instance_attach(*handle, ptr::null(), &text(&path), ptr::null_mut(), true))?;
-        let config = out!(duckdb_v2_instance_get_config(*handle))?;
-        for (name, value) in afterwards {
-            let scope = sys::DUCKDB_V2_SETTING_SCOPE::DUCKDB_V2_SETTING_SCOPE_GLOBAL;
-            call!(duckdb_v2_config_set_option_text(config, &text(name), &text(value), scope))?;
-        }
-        Ok(Instance { handle, _environment: environment, _copy: copy })
-    }
-}
-
-impl Database for Arc<Instance> {
+impl Database for Opened {
     fn connect(&self) -> Result<Box<dyn Connection>, EngineError> {
-        Ok(Box::new(DuckConnection::open(self.clone(), None)?))
-    }
-}
-
-struct Confined(Arc<Instance>, Arc<Sandbox>);
-
-impl Database for Confined {
-    fn connect(&self) -> Result<Box<dyn Connection>, EngineError> {
-        Ok(Box::new(DuckConnection::open(self.0.clone(), Some(self.1.clone()))?))
+        Ok(Box::new(DuckConnection::open(self.0.clone(), self.1.clone())?))
     }
 }
 
@@ -200,6 +133,30 @@ mod tests {
 
     fn connect() -> Box<dyn Connection> {
         DuckDb::default().open(&OpenOptions::default()).unwrap().connect().unwrap()
+    }
+
+    #[test]
+    fn an_engine_is_passed_on_with_nothing_of_its_last_user() {
+        // A setting of its own keeps other tests' engines out of this one's.
+        let settings = vec![("custom_user_agent".to_owned(), "passed on".to_owned())];
+        let run = |second_hand: bool, sql: &str| {
+            let options = OpenOptions { second_hand, settings: settings.clone(), ..OpenOptions::default() };
+            let table = DuckDb::default().open(&options).unwrap().connect().unwrap().query(sql);
+            table.map(|table| Vec::from_iter(table.rows.iter().map(|row| render_row(row))))
+        };
+        let oid = |second_hand| run(second_hand, "SELECT max(database_oid) FROM duckdb_databases()").unwrap();
+        let (new, setup) =
+            (oid(false), "CREATE SCHEMA s; CREATE TABLE t(i INT); CREATE TEMP MACRO m() AS 1; BEGIN");
+        run(true, setup).unwrap();
+        run(true, setup).unwrap();
+        assert_eq!(oid(false), new);
+        assert_ne!(oid(true), new, "it has served before");
+        for trace in
+            ["SET GLOBAL threads = 1", "ATTACH ':memory:' AS other", "FROM enable_logging()", "DETACH memory"]
+        {
+            let _ = run(true, trace);
+            assert_eq!(oid(true), new, "{trace}");
+        }
     }
 
     #[test]

@@ -26,6 +26,8 @@ pub struct Effects {
     pub transaction: Option<bool>,
     /// Near it, even a plain query may matter: a view may call `nextval`, or a log may record the query.
     pub queries_matter: bool,
+    /// It may change or observe the engine itself, and not only its own database and connection.
+    pub engine: bool,
     /// It reads the clock or draws random numbers.
     pub volatile: bool,
     /// Its statements that only change a setting.
@@ -46,12 +48,18 @@ impl Effects {
         self.session |= later.session;
         self.transaction = later.transaction.or(self.transaction);
         self.queries_matter |= later.queries_matter;
+        self.engine |= later.engine;
         self.volatile |= later.volatile;
         self.reads.extend(&later.reads);
     }
 
+    /// Whether it neither leaves a trace on the engine nor could see one. The engine remembers files too.
+    pub fn keeps_to_its_database(&self) -> bool {
+        !self.engine && self.reads == Reads::default()
+    }
+
     fn may_do_anything(&mut self) {
-        (self.writes, self.session) = (true, true);
+        (self.writes, self.session, self.engine) = (true, true, true);
     }
 
     /// `depth` counts SQL given as a string to `query(...)`.
@@ -87,6 +95,8 @@ impl Effects {
             | "comment" | "copy" | "attach" | "detach" | "checkpoint" | "analyze" | "vacuum" => {
                 self.writes = true;
                 self.session |= has(&["temp", "temporary"]);
+                self.engine |=
+                    has(&["attach", "detach", "copy", "secret", "database", "extension", "resource"]);
                 self.queries_matter |= first == "create" && has(&["procedure", "trigger", "language"]);
             }
             "set" | "reset" | "use" | "pragma" => {
@@ -200,6 +210,8 @@ impl Effects {
     }
 
     fn add_name(&mut self, name: &str, called: bool) {
+        // The engine's own tables show its counters, such as oids.
+        self.engine |= ["duckdb_", "pragma_", "pg_", "sqlite_"].iter().any(|prefix| name.starts_with(prefix));
         match name {
             "current_date" | "current_time" | "current_timestamp" | "localtime" | "localtimestamp"
             | "sample" | "tablesample" => self.volatile = true,
@@ -262,6 +274,7 @@ impl Effects {
             "query" | "query_table" => match literals(first_argument(arguments)).filter(|_| depth < 8) {
                 Some(texts) if name == "query" => texts.iter().for_each(|sql| self.add_sql(sql, depth + 1)),
                 Some(names) => {
+                    self.engine = true;
                     names.iter().for_each(|name| self.reads.add_path(name.trim_matches(['\'', '"'])))
                 }
                 None => {

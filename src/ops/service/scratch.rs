@@ -33,7 +33,14 @@ impl Place {
         let (settings, sandbox) = (Vec::from_iter(settings), Some(self.sandbox.clone()));
         Ok(self
             .backend
-            .open(&OpenOptions { only_reads, storage, settings, sandbox, ..OpenOptions::default() })?
+            .open(&OpenOptions {
+                only_reads,
+                second_hand: true,
+                storage,
+                settings,
+                sandbox,
+                ..OpenOptions::default()
+            })?
             .into())
     }
 

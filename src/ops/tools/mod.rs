@@ -92,7 +92,12 @@ fn connected<T>(
         Some(path) => Storage::File { path: path.into(), read_only: false },
         None => Storage::Live,
     };
-    let database = backend.open(&OpenOptions { only_reads: !writes, storage, ..OpenOptions::default() })?;
+    let database = backend.open(&OpenOptions {
+        only_reads: !writes,
+        second_hand: true,
+        storage,
+        ..OpenOptions::default()
+    })?;
     let mut connection = database.connect()?;
     let watch = call.options.cancel.watch(None, connection.interrupter());
     let result = work(&mut *connection);
