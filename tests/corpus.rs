@@ -16,6 +16,11 @@ fn the_default_target_passes_and_is_then_all_cached() {
 }
 
 #[test]
+fn the_corpus_passes_in_the_sandbox_that_requests_get() {
+    Sandbox::with_pipeline("").run(&["mcp", "call", "sltest", "{}"]).exits(0).says("records passed");
+}
+
+#[test]
 fn the_corpus_has_a_thousand_snippets() {
     let count = Manual::built_in().samples.len();
     assert!(count >= 1000, "only {count}");

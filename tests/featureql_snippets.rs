@@ -172,3 +172,26 @@ fn a_change_to_the_manual_reruns_only_what_reads_it() {
     };
     assert_eq!([ran(&OnePage("old")), ran(&OnePage("old")), ran(&OnePage("new"))], [3, 0, 2]);
 }
+
+/// Not in the corpus, which must pass in the server's sandbox, where no file can be written.
+#[test]
+fn a_glob_of_parquet_files_is_a_source_and_a_binding() {
+    let text = "# parquet
+statement ok
+COPY (FROM (VALUES (1, 9.50, ['new']), (2, NULL, [])) AS t(id, price, tags)) TO '{TEST_DIR}/items_1.parquet';
+COPY (SELECT 3 AS id, 4.25 AS price, ['old', 'rare'] AS tags) TO '{TEST_DIR}/items_2.parquet';
+
+query IRI
+DEFINE
+    K := INPUT(BIGINT),
+    SRC := EXTERNAL_COLUMNS(id BIGINT BIND TO K, price DECIMAL(6,2), tags ARRAY(VARCHAR) FROM '{TEST_DIR}/items_*.parquet')
+RETURN K, SRC[price], ARRAY_COUNT(SRC[tags])
+FOR K := BIND_COLUMNS(id FROM '{TEST_DIR}/items_*.parquet')
+ORDER BY K;
+----
+1	9.50	1
+2	NULL	0
+3	4.25	2
+";
+    Sandbox::new().write("a.slt", text).run(&["slt", "a.slt"]).exits(0).says("2 of 2 records passed");
+}

@@ -73,7 +73,9 @@ pub fn one_edit() -> Result<()> {
     let (cold, unchanged, mut times) = (run()?, median(11, run)?, Vec::new());
     let all = walkdir::WalkDir::new(project.path().join("corpus")).sort_by_file_name().into_iter().flatten();
     for file in all.filter(|entry| entry.file_type().is_file()) {
-        if let Some((before, after)) = fs::read_to_string(file.path())?.rsplit_once("\n----\n") {
+        let text = fs::read_to_string(file.path())?;
+        // A `client` record is JSON, and takes no comment.
+        if let Some((before, after)) = text.rsplit_once("\n----\n").filter(|_| !text.contains("\nclient ")) {
             fs::write(file.path(), format!("{before} -- edited\n----\n{after}"))?;
             times.push(run()?);
         }

@@ -283,7 +283,7 @@ impl Effects {
                 }
             },
             "range" | "generate_series" | "unnest" | "repeat" | "repeat_row" | "json_each" | "json_tree"
-            | "test_all_types" | "test_vector_types" | "histogram" | "histogram_values" => {}
+            | "test_all_types" | "test_vector_types" | "histogram" | "histogram_values" | "sql_tokenize" => {}
             _ if name.starts_with("duckdb_") || name.starts_with("pragma_") => {}
             // A macro or an extension's function.
             _ => {
