@@ -229,7 +229,7 @@ fn a_file_that_does_not_parse_fails_with_its_line() {
 
 #[test]
 fn no_test_can_tell_that_others_ran_before_it() {
-    let (sandbox, oid) = (Sandbox::new(), "SELECT max(database_oid) FROM duckdb_databases()");
+    let (sandbox, oid) = (Sandbox::new(), "SELECT database_oid FROM duckdb_databases() WHERE NOT internal");
     let alone = sandbox.run(&["sql", oid, "--format", "csv"]).exits(0).stdout;
     let plain = "statement ok\nCREATE TABLE t AS FROM (VALUES (NULL), (1)) v(i)\n\nquery I\nFROM t ORDER BY i\n----\n1\nNULL\n";
     let setting = "statement ok\nSET GLOBAL default_null_order = 'nulls_first'\n";

@@ -76,7 +76,9 @@ pub fn input() -> Result<()> {
         let target =
             json!({"sql": "SELECT kind, sum(amount) FROM 'in.csv' GROUP BY 1", "outputs": ["sums.parquet"]});
         write(root, "pipelines/main.yaml", json!({"targets": {"sums": target}}).to_string())?;
-        let rows = String::from_iter((0..10_000).map(|at| format!("k{:02},{},{:x<90}\n", at % 50, 1000 + at % 9000, "")));
+        let rows = String::from_iter(
+            (0..10_000).map(|at| format!("k{:02},{},{:x<90}\n", at % 50, 1000 + at % 9000, "")),
+        );
         let mut file = File::create(root.join("in.csv"))?;
         writeln!(file, "kind,amount,note")?;
         (0..megabytes).try_for_each(|_| file.write_all(rows.as_bytes()))?;

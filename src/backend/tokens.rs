@@ -58,7 +58,12 @@ pub fn tokens_from(sql: &str, mut next: usize) -> impl Iterator<Item = Token<'_>
             let first = *rest.first()?;
             let (kind, length) = match (first, rest.get(1)) {
                 _ if first.is_ascii_whitespace() => (None, 1),
-                (b'-', Some(b'-')) => (None, memchr::memchr(b'\n', rest).unwrap_or(rest.len())),
+                (0x80.., _)
+                    if let Some(space) = sql[start..].chars().next().filter(|it| is_odd_space(*it)) =>
+                {
+                    (None, space.len_utf8())
+                }
+                (b'-', Some(b'-')) => (None, memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())),
                 (b'/', Some(b'*')) => (None, block_comment(rest).unwrap_or(rest.len())),
                 (b'\'', _) => (Some(Kind::Text), quoted(rest, false).unwrap_or(rest.len())),
                 (b'e' | b'E', Some(b'\'')) => {
@@ -70,7 +75,8 @@ pub fn tokens_from(sql: &str, mut next: usize) -> impl Iterator<Item = Token<'_>
                     (Some(Kind::Text), body.map_or(rest.len(), |body| body + 2 * tag.len()))
                 }
                 _ if in_word(first) => {
-                    (Some(Kind::Word), rest.iter().take_while(|byte| in_word(**byte)).count())
+                    let word = &sql[start..][..rest.iter().take_while(|byte| in_word(**byte)).count()];
+                    (Some(Kind::Word), word.find(is_odd_space).unwrap_or(word.len()))
                 }
                 _ => (Some(Kind::Mark(first)), 1),
             };
@@ -93,6 +99,14 @@ pub fn span(tokens: &[Token]) -> Range<usize> {
         .first()
         .zip(tokens.last())
         .map_or(0..0, |(first, last)| first.start..last.start + last.source.len())
+}
+
+/// DuckDB takes these for spaces, and text that was copied from a page often has them.
+fn is_odd_space(letter: char) -> bool {
+    matches!(
+        letter,
+        '\u{a0}' | '\u{2000}'..='\u{200b}' | '\u{202f}' | '\u{205f}' | '\u{2060}' | '\u{3000}' | '\u{feff}'
+    )
 }
 
 fn in_word(byte: u8) -> bool {

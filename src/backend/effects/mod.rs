@@ -404,6 +404,7 @@ mod tests {
             ("SELECT (SELECT max(a) FROM query_table('t.csv'))", "t.csv"),
             ("SELECT DISTINCT a FROM (('t.csv' CROSS JOIN u))", "t.csv"),
             ("FROM range(2) WITH ORDINALITY, alias: 'a.csv', read_csv(bare)", "a.csv bare"),
+            ("SELECT\u{a0}*\u{a0}FROM\u{3000}'a.csv' -- old line end\r, 'b.csv'", "a.csv b.csv"),
             ("INSERT INTO t VALUES ('https://example.com/a.csv')", ""),
         ] {
             let reads = Effects::of(sql).reads;
