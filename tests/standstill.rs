@@ -69,3 +69,13 @@ fn what_the_clock_or_a_database_decides_never_stands_still() {
         assert!(!stands_still(&sandbox), "{target}");
     }
 }
+
+#[test]
+fn the_same_words_in_another_folder_are_another_build() {
+    let sandbox = Sandbox::with_pipeline(
+        "targets: {a: {run: touch a/out, outputs: [a/out]}, b: {run: touch b/out, outputs: [b/out]}}",
+    );
+    sandbox.write("a/keep", "").write("b/keep", "");
+    eventually("it stands still", || sandbox.ran(&["-C", "a", "out"]).is_empty() && stands_still(&sandbox));
+    assert_eq!(sandbox.ran(&["-C", "b", "out"]), ["b"]);
+}

@@ -130,11 +130,9 @@ impl Project {
 
     /// The record of a build of these targets that had nothing to do.
     pub fn standstill(&self, targets: &[String]) -> Standstill {
-        Standstill::of(
-            &self.cache_folder,
-            &self.root,
-            &(targets, self.exists, &self.pipelines, &self.overrides),
-        )
+        // An output is named from where the user is.
+        let request = (targets, self.locate("."), self.exists, &self.pipelines, &self.overrides);
+        Standstill::of(&self.cache_folder, &self.root, &request)
     }
 
     /// Reads the definitions as they are now. Outside a project there may be none.
