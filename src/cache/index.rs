@@ -21,7 +21,7 @@ pub struct Entry {
 /// Large values are blobs, so that loading the index stays quick.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Stored {
-    Inline(Vec<u8>),
+    Inline(#[serde(with = "serde_bytes")] Vec<u8>),
     Blob(Digest),
 }
 

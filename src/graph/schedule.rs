@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, VecDeque},
+    collections::{BTreeSet, VecDeque},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed},
@@ -95,9 +95,9 @@ type Ranked = (u64, Reverse<NodeId>);
 #[derive(Default)]
 struct Queue<'s> {
     waiting_for: Vec<usize>,
-    ready: BinaryHeap<Ranked>,
+    ready: BTreeSet<Ranked>,
     /// For each pool, how many nodes are in it and which are parked.
-    pools: FxHashMap<String, (usize, BinaryHeap<Ranked>)>,
+    pools: FxHashMap<String, (usize, BTreeSet<Ranked>)>,
     workers: usize,
     asleep: FxHashMap<NodeId, Started<'s>>,
     /// These go ahead of nodes that have not started, unless those rank higher.
@@ -288,7 +288,7 @@ impl<'s> Workers<'s> {
     }
 
     fn take_next(&self, queue: &mut Queue<'s>) -> Option<Started<'s>> {
-        let ranks = queue.ready.peek().zip(queue.woken.front());
+        let ranks = queue.ready.last().zip(queue.woken.front());
         let outranks = ranks.is_some_and(|((rank, _), woken)| *rank > woken.rank);
         outranks
             .then(|| self.take_ready(queue))
@@ -299,11 +299,11 @@ impl<'s> Workers<'s> {
 
     fn take_ready(&self, queue: &mut Queue) -> Option<Started<'s>> {
         loop {
-            let ranked @ (rank, Reverse(id)) = queue.ready.pop()?;
+            let ranked @ (rank, Reverse(id)) = queue.ready.pop_last()?;
             if let Some(pool) = &self.run.graph.node(id).policy.pool {
                 let (inside, parked) = queue.pools.entry(pool.name.clone()).or_default();
                 if *inside >= pool.size {
-                    parked.push(ranked);
+                    parked.insert(ranked);
                     continue;
                 }
                 *inside += 1;
@@ -318,7 +318,7 @@ impl<'s> Workers<'s> {
             && let Some((inside, parked)) = queue.pools.get_mut(pool.name.as_str())
         {
             *inside -= 1;
-            queue.ready.extend(parked.pop());
+            queue.ready.extend(parked.pop_last());
         }
         for dependant in self.run.graph.dependants(id) {
             queue.waiting_for[dependant.index()] -= 1;
@@ -328,7 +328,7 @@ impl<'s> Workers<'s> {
                 } else {
                     self.run.path_lengths[dependant.index()]
                 };
-                queue.ready.push((rank, Reverse(dependant)));
+                queue.ready.insert((rank, Reverse(dependant)));
             }
         }
     }
