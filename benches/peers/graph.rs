@@ -25,7 +25,15 @@ pub fn beside_ninja(tasks: usize) -> Result<()> {
     let source = graph["probe"]["source"].as_str().context("graph.json has no probe")?;
     let edit = |copy: &Path| fs::write(copy.join(source), fastrand::u64(..).to_string());
     let what = format!("one edit that reruns {} tasks", graph["probe"]["reruns"]);
-    compare(&what, 11, || edit(&ours).map(|()| build())?, "ninja", || edit(&theirs).map(|()| ninja())?)
+    let (rebuild, ninja_rebuild) = (|| edit(&ours).map(|()| build())?, || edit(&theirs).map(|()| ninja())?);
+    compare(&what, 11, rebuild, "ninja", ninja_rebuild)?;
+    compare(
+        "the first no-op after a change",
+        5,
+        || rebuild().and(build()),
+        "ninja",
+        || ninja_rebuild().and(ninja()),
+    )
 }
 
 fn pipeline(graph: &Json) -> Option<String> {
