@@ -39,20 +39,23 @@ fn a_plain_command_does_what_the_shell_would() {
 
 #[test]
 fn a_server_that_a_task_leaves_outlives_later_timeouts_and_the_run() {
-    let sandbox = Sandbox::with_pipeline(
-        "targets:
-          start: {run: ./start}
-          hung: {run: timeout 600 sleep 600, timeout: 50ms, deps: [start]}",
-    );
-    script(
-        &sandbox,
-        "start",
-        "#!/bin/sh\nwhile [ ! -e stop ] && [ -e start ]; do sleep 0.05; done &\necho $! > pid",
-    );
-    sandbox.run(&[]).exits(1).says("timed out after 50ms");
-    assert!(is_running(&sandbox, "pid"));
-    sandbox.write("stop", "");
-    eventually("the server stops", || !is_running(&sandbox, "pid"));
+    for (prefix, target, status) in [("", "hung", 1), ("nice", "start", 0)] {
+        let sandbox = Sandbox::with_pipeline(
+            "targets:
+              start: {run: ./start}
+              hung: {run: timeout 600 sleep 600, timeout: 50ms, deps: [start]}",
+        );
+        let server = "echo $$ > draft; mv draft pid; while [ -e start ]; do touch alive; sleep 0.05; done";
+        let start = format!("#!/bin/sh\n{prefix} sh -c '{server}' &\nuntil [ -e pid ]; do sleep 0.01; done");
+        script(&sandbox, "start", &start);
+        sandbox.run(&[target]).exits(status);
+        for _ in 0..2 {
+            sandbox.remove("alive");
+            eventually("the server is alive", || sandbox.exists("alive"));
+        }
+        sandbox.remove("start");
+        eventually("the server stops", || !is_running(&sandbox, "pid"));
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Process groups that die with rowmake: an orphan could otherwise write over the outputs of the next run.
 //!
-//! Each is led by a small guardian, which kills the group when its input ends without a word. The group
+//! Each is led by a small guardian, which kills the group if its input ends while a command runs. The group
 //! exists before a command joins it, so there is no moment at which a command is unguarded.
 
 use std::{
@@ -12,8 +12,10 @@ use std::{
 use parking_lot::Mutex;
 use rustix::process::{self, Pid};
 
-/// It outlasts a command's `kill 0`, and the grace that a stopped command gets.
-const GUARDIAN: &str = "trap '' HUP INT TERM TTIN TTOU; read -r _ || kill -s KILL 0";
+/// One line says that a command starts, and the next that it has ended. The guardian outlasts a command's
+/// `kill 0`, and the grace that a stopped command gets.
+const GUARDIAN: &str =
+    "trap '' HUP INT TERM TTIN TTOU; while read -r _; do read -r _ || kill -s KILL 0; done";
 
 /// Kept between commands, since starting a guardian costs as much as a small command.
 static IDLE: Mutex<Vec<Group>> = Mutex::new(Vec::new());
@@ -27,9 +29,17 @@ pub(super) struct Group {
 
 impl Group {
     pub(super) fn empty() -> io::Result<Group> {
-        if let Some(group) = IDLE.lock().pop() {
-            return Ok(group);
-        }
+        let idle = IDLE.lock().pop();
+        let mut group = idle.map_or_else(Group::new, Ok)?;
+        group.tell_guardian();
+        Ok(group)
+    }
+
+    fn tell_guardian(&mut self) {
+        let _ = self.guardian.stdin.as_mut().map(|input| input.write_all(b"\n"));
+    }
+
+    fn new() -> io::Result<Group> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", GUARDIAN]).current_dir("/").env_clear().process_group(0);
         let guardian = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
@@ -45,6 +55,7 @@ impl Group {
 
     /// What a finished command has left running, such as a server, goes on unguarded.
     pub(super) fn give_back(mut self) {
+        self.tell_guardian();
         let least_nice = process::getpriority_pgrp(Some(Pid::from_child(&self.guardian))).ok();
         if self.niceness.is_some_and(|own| least_nice == Some(own))
             && matches!(self.guardian.try_wait(), Ok(None))
@@ -55,8 +66,8 @@ impl Group {
 }
 
 impl Drop for Group {
+    /// Waiting ends the guardian's input.
     fn drop(&mut self) {
-        let _ = self.guardian.stdin.take().map(|mut input| input.write_all(b"\n"));
         let _ = self.guardian.wait();
     }
 }
